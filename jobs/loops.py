@@ -24,6 +24,7 @@ class Loop:
     idle_seconds: float
     close: Callable[[], object] | None = None  # called in the loop's thread, after its last step
     on_error: Callable[[Refusal], None] | None = None
+    doze: Callable[[], object] | None = None  # after the rest, blocks for as long as there is nothing to do
 
     def run(self, stopping: threading.Event) -> None:
         trouble = _Trouble(self.name)
@@ -36,7 +37,8 @@ class Loop:
                 if self.on_error:
                     self.on_error(as_refusal(error))
                 rest_seconds = max(self.idle_seconds, RETRY_SECONDS)
-            stopping.wait(rest_seconds)
+            if not stopping.wait(rest_seconds) and rest_seconds and self.doze:
+                self.doze()
         try:
             if self.close:
                 self.close()

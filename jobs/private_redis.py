@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 _MAX_SOCKET_PATH_BYTES = 100  # the system's limit is 104 to 108
 _START_SECONDS = 2
+# Redis ends waits and expires keys on its own tick. Without these backends a slow tick will do, and idles cheaper.
+_TIMED_BY_REDIS = {"stream", "keyspace"}
 
 
 def socket_path(settings: Settings) -> Path:
@@ -51,14 +53,14 @@ def private_redis(settings: Settings) -> Iterator[None]:
     if settings.redis_url or not (program := redis_program()):
         yield
         return
-    keeper = _Keeper(program, socket_path(settings))
+    keeper = _Keeper(program, socket_path(settings), keeps_time=bool(_TIMED_BY_REDIS & set(settings.backends)))
     keeper.step()
     with running([Loop("redis", keeper.step, 1, close=keeper.close)]):
         yield
 
 
 class _Keeper:
-    def __init__(self, program: str, socket: Path) -> None:
+    def __init__(self, program: str, socket: Path, *, keeps_time: bool) -> None:
         self._socket = socket
         self._lock = socket.with_name("lock").open("a")
         self._server: Child | None = None
@@ -68,6 +70,7 @@ class _Keeper:
             "unixsocketperm": "600",
             "dir": socket.parent,
             "save": "",
+            "hz": 10 if keeps_time else 1,
             "logfile": socket.with_name("redis.log"),
             "loglevel": "warning",
         }

@@ -13,6 +13,7 @@ from closeout.collector import collecting_seldom
 from closeout.lag.roles import BEAT_SECONDS, Identity, beat, sign_off
 from closeout.lag.tally import Tally
 from closeout.store import Store
+from closeout.store.lookout import Lookout
 from jobs.loops import Loop, running
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class Process:
         self.identity = Identity(role, queue)
         self.tally = Tally()
         self.watch = ClockWatch(store)
+        self.lookout = Lookout(store)
         self._beat_at = 0.0
 
     def firing(self, backend: str) -> Firing:

@@ -13,6 +13,7 @@ from closeout.errors import Invalid, Unavailable
 from closeout.store import Actor, Store
 from closeout.store.facts import read_fact, write_fact
 from jobs.private_redis import socket_path
+from jobs.queues import Queues
 
 TIMEOUT_SECONDS = 3
 _ID_FACT = "installation_id"
@@ -35,6 +36,11 @@ class RedisLink:
                 found = read_fact(tx, _ID_FACT) or uuid.uuid4().hex[:12]
                 write_fact(tx, _ID_FACT, found)
         return f"closeout-{found}"
+
+    @cached_property
+    def queues(self) -> Queues:
+        """To be used inside `use`."""
+        return Queues(self._client, self.prefix)
 
     def key(self, *parts: object) -> str:
         return ":".join(map(str, (self.prefix, *parts)))

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, bindparam, select, type_coerce
+from sqlalchemy import BigInteger, ColumnElement, bindparam, select, type_coerce
 
 from closeout.store import Tx
 from closeout.store.bulk import insert_rows
 from closeout.store.prepared import Prepared
-from closeout.store.sql import NOW, among_ids, among_param
+from closeout.store.sql import NOW, among_ids, among_param, any_row
 from closeout.store.tables.arming import armed_backends, armings
 from closeout.store.tables.orders import orders
 
@@ -22,7 +22,6 @@ _QUEUE = Prepared(
 )
 _DUE_MS = select(type_coerce(orders.c.due_at, BigInteger)).where(orders.c.id == armings.c.order_id).scalar_subquery()
 _NOT_PASSED_ON = (armings.c.backend == bindparam("backend")) & ~among_param(armings.c.id, "except_ids")
-_ANY = Prepared(select(armings.c.id).where(_NOT_PASSED_ON).order_by(armings.c.id).limit(1))
 _WAITING = Prepared(
     select(armings.c.id, armings.c.order_id, _DUE_MS)
     .where(_NOT_PASSED_ON)
@@ -51,9 +50,11 @@ def queue_again(tx: Tx, backend: str, not_before_ms: dict[int, int]) -> None:
         insert_rows(tx.conn, armings, rows)
 
 
+def any_arming(backend: str) -> ColumnElement[bool]:
+    return any_row(armings.c.id, armings.c.backend == backend)
+
+
 def waiting_armings(tx: Tx, backend: str, except_ids: Collection[int], limit: int) -> list[Arming]:
-    if not _ANY.run(tx.conn, backend=backend, except_ids=except_ids):
-        return []  # without reading the clock, since this is asked five times a second
     rows = _WAITING.run(tx.conn, backend=backend, except_ids=except_ids, now=tx.now_ms, limit=limit)
     return list(map(Arming._make, rows))
 

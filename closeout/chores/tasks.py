@@ -16,7 +16,7 @@ from closeout.errors import Conflict, NotFound, Refusal, Unavailable
 from closeout.store import Actor, ActorKind, Store, Tx
 from closeout.store.prepared import Prepared
 from closeout.store.refusals import as_refusal
-from closeout.store.sql import has_id
+from closeout.store.sql import any_row, has_id
 from closeout.store.tables.chores import tasks
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ MAX_OPEN = 100
 MAX_TRIES = 3
 KEEP = timedelta(days=30)
 _OPEN = tasks.c.ended_at.is_(None)
+ANY_TASK = any_row(tasks.c.id, _OPEN)
 _LEASES = Prepared(select(tasks.c.id, tasks.c.tries, tasks.c.not_before).where(_OPEN).order_by(tasks.c.id))
 _ACTOR = Actor.system("tasks")
 

@@ -11,7 +11,7 @@ from closeout.orders.model import BATCH, find_orders
 from closeout.orders.transition import annotate, on_timer
 from closeout.pauses.switch import Pause, all_pauses
 from closeout.store import Actor, Store, Tx
-from closeout.store.sql import among, join_sum, split_sum
+from closeout.store.sql import among, any_row, join_sum, split_sum
 from closeout.store.tables.attempts import attempts
 from closeout.store.tables.orders import Wait, orders
 from closeout.store.tables.pauses import pauses
@@ -19,6 +19,7 @@ from closeout.store.tables.pauses import pauses
 # Time in which nobody drained is not made up for in one rush.
 _MOST_CREDIT_MS = 2000
 _PARKED = orders.c.wait == Wait.PAUSED.value
+ANY_DRAINING = any_row(pauses.c.drained_to)
 
 
 @dataclass(frozen=True, slots=True)

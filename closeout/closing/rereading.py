@@ -24,12 +24,13 @@ from closeout.sources.rows import Rows
 from closeout.sources.shards import Shard, all_shops
 from closeout.store import Store, Tx
 from closeout.store.bulk import insert_rows
-from closeout.store.sql import among
+from closeout.store.sql import among, any_row
 from closeout.store.tables.orders import Wait, orders
 from closeout.store.tables.sources import rereads, source_rows
 
 logger = logging.getLogger(__name__)
 
+ANY_TO_REREAD = any_row(orders.c.id, orders.c.wait == Wait.REREAD.value)
 _WAITING = (
     select(orders.c.order_no, orders.c.fired_at)
     .join_from(orders, source_rows, source_rows.c.order_no == orders.c.order_no)

@@ -4,19 +4,19 @@ from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, exists, func, select
+from sqlalchemy import bindparam, exists, select
 
 from closeout.events.documents import SELECT_EVENTS, Document, EventRow, event_document
 from closeout.store import Tx
 from closeout.store.prepared import Prepared
-from closeout.store.sql import NOW, among, among_param
+from closeout.store.sql import NOW, among, among_param, any_row
 from closeout.store.tables.events import deliveries, events
 
 _earlier = deliveries.alias("earlier")
 IS_FIRST = ~exists().where(_earlier.c.order_id == deliveries.c.order_id, _earlier.c.event_id < deliveries.c.event_id)
 _READY = select(deliveries.c.event_id).where(deliveries.c.next_at <= NOW, IS_FIRST).order_by(deliveries.c.next_at)
 _TO_CLAIM = _READY.limit(bindparam("limit")).with_for_update(skip_locked=True)
-_SOONEST = Prepared(select(func.min(deliveries.c.next_at)))
+ANY_DELIVERY = any_row(deliveries.c.next_at)
 _ONE_READY = Prepared(_READY.limit(1))
 _OF_ANY_ORDER = Prepared(_TO_CLAIM)
 _OF_ORDERS = Prepared(_TO_CLAIM.where(among_param(deliveries.c.order_id, "order_ids")))
@@ -32,7 +32,7 @@ class Parcel(NamedTuple):
 
 def anything_ready(tx: Tx) -> bool:
     """A cheap look that takes no write lock."""
-    return _SOONEST.scalar(tx.conn) is not None and bool(_ONE_READY.run(tx.conn, now=tx.now_ms))
+    return bool(_ONE_READY.run(tx.conn, now=tx.now_ms))
 
 
 def claim(tx: Tx, limit: int, lease: timedelta, order_ids: Collection[int] | None = None) -> list[Parcel]:

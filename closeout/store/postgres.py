@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
+from select import POLLIN, poll
 from typing import Any
 
 from sqlalchemy import URL, Connection, Table, create_engine, event, func, select, text
@@ -20,6 +21,7 @@ _NAME_LOCKS = 256
 _LOCK_SPACE = 0x436C6F73
 _HORIZON_WAIT_SECONDS = 2
 _IDLE_SECONDS = 0.25
+_TRUSTED_SECONDS = 4
 _BEGAN_MS = "began_ms"
 
 # A host that is cut off must neither hang nor keep its row locks.
@@ -98,12 +100,19 @@ class Postgres:
         self.engine.dispose()
 
     def _ping_if_idle(self, driver: Any, record: ConnectionPoolEntry, proxy: object) -> None:
-        """The server may have been restarted. A connection that was just used is spared the round trip."""
-        if time.monotonic() - record.info.get("used_at", math.inf) > _IDLE_SECONDS:
+        """The server may have been restarted. It says so as it goes, so a silent connection is trusted for a while."""
+        idle_seconds = time.monotonic() - record.info.get("used_at", math.inf)
+        if idle_seconds > _TRUSTED_SECONDS or (idle_seconds > _IDLE_SECONDS and _has_spoken(driver)):
             try:
                 driver.execute(";")
             except self.engine.dialect.loaded_dbapi.Error as error:
                 raise DisconnectionError from error
+
+
+def _has_spoken(driver: Any) -> bool:
+    socket = poll()
+    socket.register(driver.fileno(), POLLIN)
+    return bool(socket.poll(0))
 
 
 def _note_use(driver: Any, record: ConnectionPoolEntry) -> None:

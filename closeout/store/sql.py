@@ -17,6 +17,7 @@ from sqlalchemy import (
     false,
     func,
     literal_column,
+    select,
     type_coerce,
 )
 from sqlalchemy.engine import Connection
@@ -108,6 +109,11 @@ def has_come(ms: ColumnElement[Any]) -> ColumnElement[bool]:
     Written plainly it would let the planner walk a partial index instead, which a burst may have filled since.
     """
     return func.coalesce(type_coerce(ms, BigInteger), literal_column(str(2**62))) <= NOW
+
+
+def any_row(indexed: ColumnElement[Any], *conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """EXISTS, by one step down an index. Written plainly it could scan a large table in hope of an early hit."""
+    return select(func.min(indexed)).where(*conditions).scalar_subquery().is_not(None)
 
 
 def has_id(table: Table, row_id: int) -> ColumnElement[bool]:

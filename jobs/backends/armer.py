@@ -45,6 +45,10 @@ class Armer:
     def is_holding(self) -> bool:
         return self._epoch is not None
 
+    @property
+    def seconds_to_check(self) -> float:
+        return self._check_at - time.monotonic()
+
     def step(self) -> bool:
         """True if there is more to do at once."""
         try:

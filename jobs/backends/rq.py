@@ -9,15 +9,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from redis import Redis
-
 from closeout.arming.timer import Timer
 from closeout.clock import host_ms
 from closeout.lag.roles import TIMEOUTS
 from closeout.orders.model import BATCH
 from jobs.backends.parcels import unpack
 from jobs.backends.protocol import LEASE_MS, Fire
-from jobs.queues import Queues, second_of
+from jobs.queues import second_of
 from jobs.redis_link import RedisLink
 
 HANDLER = "fire_second"
@@ -57,7 +55,7 @@ class Rq:
             second = second_of(timer.due_ms) if timer.due_ms > now_ms else now_ms // 1000
             by_second[second][timer.encode()] = timer.order_id
         with self._link.use() as redis:
-            queues = self._queues(redis)
+            queues = self._link.queues
             pipe = redis.pipeline()
             for second, scored in by_second.items():
                 pipe.zadd(self._timers_key(second), scored)
@@ -78,7 +76,7 @@ class Rq:
     def poll(self, fire: Fire, wait_seconds: float) -> None:
         """Give a new job to each second whose timers are still there a lease after it: its worker has died."""
         with self._link.use() as redis:
-            now_ms, queues = host_ms(), self._queues(redis)
+            now_ms, queues = host_ms(), self._link.queues
             left: Any = redis.zrangebyscore(self._seconds_key(), "-inf", now_ms, start=0, num=_REPAIRS_AT_ONCE)
             # While jobs are waiting for the scheduler or for a worker, more of them would not help.
             if left and queues.queue(TIMEOUTS).is_empty() and not queues.scheduler.count(now_ms // 1000 - 1):
@@ -96,7 +94,7 @@ class Rq:
         with self._link.use() as redis:
             if redis.zcount(key, "-inf", host_ms()) > _BATCHES_PER_JOB * BATCH:
                 # Queued before the work, so that an idle worker joins in, and queues one more in its turn.
-                self._queues(redis).enqueue(TIMEOUTS, HANDLER, second, _JOB_SECONDS)
+                self._link.queues.enqueue(TIMEOUTS, HANDLER, second, _JOB_SECONDS)
             for _ in range(_BATCHES_PER_JOB):
                 now_ms = host_ms()
                 claimed = redis.eval(_CLAIM, 1, key, now_ms, now_ms + LEASE_MS, BATCH)
@@ -105,9 +103,6 @@ class Rq:
                 redis.eval(_FORGET, 2, key, self._seconds_key(), second, claimed)
                 if len(timers) < BATCH:
                     return
-
-    def _queues(self, redis: Redis) -> Queues:
-        return Queues(redis, self._link.prefix)
 
     def _timers_key(self, second: int) -> str:
         return self._link.key("rq", "second", second)

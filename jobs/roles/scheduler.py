@@ -11,7 +11,7 @@ from closeout.store import Store
 from jobs.loops import Loop, running
 from jobs.private_redis import private_redis
 from jobs.process import Process
-from jobs.queues import Queues, second_of
+from jobs.queues import second_of
 from jobs.redis_link import RedisLink
 from jobs.schedule import CHORES
 
@@ -30,7 +30,7 @@ class Dispatcher:
 
     def enqueue_due_jobs(self) -> None:
         with self._link.use() as redis:
-            scheduler = Queues(redis, self._link.prefix).scheduler
+            scheduler = self._link.queues.scheduler
             # rq-scheduler's own lock would outlive a dead holder by 10 s. A job that is queued twice does no harm.
             lock = scheduler.scheduler_lock_key
             if scheduler.count(host_ms() // 1000) and redis.set(lock, "", nx=True, px=_LOCK_MS):
@@ -41,8 +41,8 @@ class Dispatcher:
         due = due_times(self._store, CHORES)
         with self._store.read() as tx:
             running_now = {name for name, record in chore_records(tx).items() if record.is_running(tx.now)}
-        with self._link.use() as redis:
-            queues = Queues(redis, self._link.prefix)
+        with self._link.use():
+            queues = self._link.queues
             seconds = {name: second_of(to_ms(due[name])) for name in due.keys() - running_now}
             names = {queues.job_id(RUN_CHORE, name, second): name for name, second in seconds.items()}
             for job_id in queues.missing(names):
@@ -54,8 +54,8 @@ class Dispatcher:
             free = free_tasks(tx)
         if not free:
             return
-        with self._link.use() as redis:
-            queues = Queues(redis, self._link.prefix)
+        with self._link.use():
+            queues = self._link.queues
             task_ids = {queues.job_id(RUN_TASK, task_id, tries): task_id for task_id, tries in free}
             for job_id in queues.missing(task_ids):
                 queues.enqueue(CHORES_QUEUE, RUN_TASK, task_ids[job_id], _JOB_SECONDS, job_id)

@@ -7,11 +7,14 @@ from functools import partial
 
 from closeout.alerts.watching import watch
 from closeout.arming.roster import SCAN, missing_redis, timer_backends
+from closeout.chores.tasks import ANY_TASK
 from closeout.closing.asking.asker import Asker
-from closeout.closing.drain import drain
-from closeout.closing.rereading import Rereader
+from closeout.closing.asking.queue import ANY_QUESTION
+from closeout.closing.drain import ANY_DRAINING, drain
+from closeout.closing.rereading import ANY_TO_REREAD, Rereader
 from closeout.closing.scan import Scan
 from closeout.delivery.courier import Courier
+from closeout.delivery.queue import ANY_DELIVERY
 from closeout.events.outbox import publish_shop_setting
 from closeout.notify.sending import send_due
 from closeout.orders.model import BATCH
@@ -40,12 +43,14 @@ def _deliveries(process: Process) -> Iterator[Loop]:
     publish_shop_setting(process.store)
     if process.settings.shop_url:
         courier = Courier(process.store)
-        yield Loop("deliveries", courier.step, 0.2, close=partial(courier.close, wait_seconds=2))
+        close, doze = partial(courier.close, wait_seconds=2), process.lookout.flag_for(ANY_DELIVERY).wait
+        yield Loop("deliveries", courier.step, 0.2, close, doze=doze)
 
 
 def _gateways(process: Process) -> Iterator[Loop]:
     asker = Asker(process.store)
-    yield Loop("gateways", asker.step, 0.2, close=partial(asker.close, wait_seconds=2))
+    close, doze = partial(asker.close, wait_seconds=2), process.lookout.flag_for(ANY_QUESTION).wait
+    yield Loop("gateways", asker.step, 0.2, close, doze=doze)
 
 
 def _sources(process: Process) -> Iterator[Loop]:
@@ -53,11 +58,11 @@ def _sources(process: Process) -> Iterator[Loop]:
     if process.settings.sources:
         rereader = Rereader(process.store)
         yield Loop("sources", poller.step, 0.5, close=poller.close)
-        yield Loop("rereading", rereader.step, 0.2, close=rereader.close)
+        yield Loop("rereading", rereader.step, 0.2, rereader.close, doze=process.lookout.flag_for(ANY_TO_REREAD).wait)
 
 
 def _drain(process: Process) -> Iterator[Loop]:
-    yield Loop("drain", lambda: drain(process.store) >= BATCH, 0.5)
+    yield Loop("drain", lambda: drain(process.store) >= BATCH, 0.5, doze=process.lookout.flag_for(ANY_DRAINING).wait)
 
 
 def _counts(process: Process) -> Iterator[Loop]:
@@ -78,7 +83,11 @@ def _chores_and_tasks(process: Process) -> Iterator[Loop]:
         return stand_in.run_a_chore()
 
     yield Loop("chores", run_a_chore, 2)
-    yield Loop("tasks", stand_in.run_a_task, 1)
+    yield Loop("tasks", stand_in.run_a_task, 1, doze=process.lookout.flag_for(ANY_TASK).wait)
+
+
+def _lookout(process: Process) -> Iterator[Loop]:
+    yield Loop("lookout", process.lookout.look, 0.2, close=process.lookout.raise_all)
 
 
 LOOPS: tuple[Callable[[Process], Iterable[Loop]], ...] = (
@@ -91,6 +100,7 @@ LOOPS: tuple[Callable[[Process], Iterable[Loop]], ...] = (
     _counts,
     _alerts,
     _chores_and_tasks,
+    _lookout,
 )
 
 

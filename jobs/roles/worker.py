@@ -20,7 +20,7 @@ from jobs.backends.rq import Rq
 from jobs.loops import Loop
 from jobs.private_redis import private_redis
 from jobs.process import Process
-from jobs.queues import Handlers, JsonJob, JsonQueue, Queues
+from jobs.queues import Handlers, JsonJob, JsonQueue
 from jobs.redis_link import RedisLink
 from jobs.roles.scheduler import RUN_CHORE, RUN_TASK
 from jobs.schedule import CHORES, TASKS
@@ -81,8 +81,8 @@ def run_worker(store: Store, queue: str, stopping: threading.Event) -> None:
         """Returns on a stop, and whenever RQ gives up on Redis."""
         ours = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
         try:
-            with link.use() as redis:
-                worker = Worker(Queues(redis, link.prefix).queue(queue), handlers, stopping)
+            with link.use():
+                worker = Worker(link.queues.queue(queue), handlers, stopping)
                 if not stopping.is_set():
                     worker.work(logging_level="CRITICAL")
         finally:

@@ -8,28 +8,29 @@ import click
 from closeout.collector import loading_for_good
 from closeout.errors import Refusal
 
+# Each command's module, and its line in `closeout --help`, which would otherwise have to import them all.
 COMMANDS = {
-    "audit": "audit:audit",
-    "backup": "upkeep:backup",
-    "db": "upkeep:db",
-    "demo": "demo:demo",
-    "doctor": "upkeep:doctor",
-    "orders": "orders:orders",
-    "pause": "pauses:pause",
-    "reconcile": "reconcile:reconcile",
-    "report": "report:report",
-    "restore": "upkeep:restore",
-    "resume": "pauses:resume",
-    "scheduler": "roles:scheduler",
-    "source": "source:source",
-    "statement": "statement:statement",
-    "sweep": "sweep:sweep",
-    "timers": "roles:timers",
-    "token": "token:token",
-    "up": "roles:up",
-    "user": "user:user",
-    "web": "roles:web",
-    "worker": "roles:worker",
+    "audit": ("audit", "Check and export the audit log."),
+    "backup": ("upkeep", "Write the database and the data folder to one file."),
+    "db": ("upkeep", "Upgrade the database, or move it."),
+    "demo": ("demo", "Try everything out, with simulated buyers."),
+    "doctor": ("upkeep", "Check the settings, and everything they name."),
+    "orders": ("orders", "Bring orders in from a file."),
+    "pause": ("pauses", "Stop closing orders."),
+    "reconcile": ("reconcile", "Import statements and compare money with orders."),
+    "report": ("report", "Write a business day's reconciliation report."),
+    "restore": ("upkeep", "Put a backup into a stopped installation."),
+    "resume": ("pauses", "Close orders again, catching up at a set rate."),
+    "scheduler": ("roles", "Queue RQ's jobs when they are due."),
+    "source": ("source", "Read a shop's own database."),
+    "statement": ("statement", "Read payment statements."),
+    "sweep": ("sweep", "Act once on every order that is due."),
+    "timers": ("roles", "Run the backends, ask the gateways and tell the shop."),
+    "token": ("token", "API tokens for the shop."),
+    "up": ("roles", "Run every role, and start again any that ends."),
+    "user": ("user", "People who use the console."),
+    "web": ("roles", "Serve the pages, the API and the hooks."),
+    "worker": ("roles", "Run RQ's jobs: timeouts, chores and tasks."),
 }
 
 
@@ -41,8 +42,12 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         with loading_for_good():
-            command: click.Command = pkgutil.resolve_name(f"{__name__}.{COMMANDS[cmd_name]}")
+            command: click.Command = pkgutil.resolve_name(f"{__name__}.{COMMANDS[cmd_name][0]}:{cmd_name}")
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -10,12 +10,13 @@ from sqlalchemy import ColumnElement, exists, func, select
 from closeout.closing.parking import within
 from closeout.pauses.switch import pauses_in_force
 from closeout.store import Tx
-from closeout.store.sql import among
+from closeout.store.sql import among, any_row
 from closeout.store.tables.attempts import attempts
 from closeout.store.tables.orders import State, Wait, orders
 
 LEASE = timedelta(seconds=10)
 CLOSING = (Wait.ASKING, Wait.GATEWAY)
+ANY_QUESTION = any_row(attempts.c.account, attempts.c.next_at.is_not(None))
 
 _IS_CLOSING = among(orders.c.wait, [wait.value for wait in CLOSING])
 _sibling = attempts.alias("sibling")
