@@ -49,6 +49,10 @@ def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
         (lambda: PLAIN + '"\n",' * limits.LINE_CHARACTERS, "broken_quotes"),
         (lambda: gzip.compress(PLAIN.encode() + b"\n" * 20 * limits.MIB), "packed_too_tightly"),
         (lambda: zipped({"s.csv": PLAIN + "\n" * 20 * limits.MIB}), "packed_too_tightly"),
+        (
+            lambda: zipped(dict.fromkeys("abc", gzip.compress(PLAIN.encode() + b"\n" * 7 * limits.MIB))),
+            "packed_too_tightly",
+        ),
         (lambda: zipped({"s.csv": PLAIN}, zipfile.ZIP_BZIP2), "unusual_compression"),
         (lambda: zipped({f"{n}.csv": PLAIN for n in range(201)}), "too_many_members"),
         (lambda: gzip.compress(gzip.compress(gzip.compress(PLAIN.encode()))), "nested_archives"),

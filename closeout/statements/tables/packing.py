@@ -81,10 +81,13 @@ def refusing_damage() -> Iterator[None]:
 def members(path: Path) -> list[Member]:
     if not path.is_file():
         raise Invalid("not_a_file", "%(path)s is not a file.", path=str(path))
-    limits.check_file(path.stat().st_size)
+    file_bytes, unpacked_bytes = path.stat().st_size, 0
+    limits.check_file(file_bytes)
     found: list[Member] = []
-    for member in _unpacked(Member(path)):
+    for member, size_bytes in _unpacked(Member(path), file_bytes):
         found.append(member)
+        unpacked_bytes += size_bytes  # archives inside an archive may each keep to the limits, and yet not together
+        limits.check_unpacked(unpacked_bytes, file_bytes, limits.UNPACKED_BYTES)
         if len(found) > limits.ARCHIVE_MEMBERS:
             raise TooLarge(
                 "too_many_members",
@@ -104,36 +107,39 @@ def checked_entries(archive: zipfile.ZipFile, packed_bytes: int, limit_bytes: in
     return entries
 
 
-def _unpacked(member: Member) -> Iterator[Member]:
+def _unpacked(member: Member, size_bytes: int) -> Iterator[tuple[Member, int]]:
+    """The files in it, each with its size."""
     magic = member.head(4)
     if magic == _OLD_EXCEL:
         raise Invalid(
             "old_workbook", "This is an old .xls workbook, or one with a password. Save it as plain xlsx or as CSV."
         )
     if not magic.startswith((_GZIP, _ZIP)):
-        yield member
+        yield member, size_bytes
     elif len(member.wrappers) == limits.NESTED_ARCHIVES:
         raise TooLarge("nested_archives", "The file holds archives inside archives. Unpack it yourself.")
     elif magic.startswith(_GZIP):
         inside = Member(member.path, member.name, (*member.wrappers, None))
-        for _ in inside.chunks():  # gzip declares no size, so it is measured before time is spent on its rows
-            pass
-        yield from _unpacked(inside)
+        # gzip declares no size, so it is measured before time is spent on its rows.
+        yield from _unpacked(inside, sum(map(len, inside.chunks())))
     else:
         yield from _unzipped(member)
 
 
-def _unzipped(member: Member) -> Iterator[Member]:
+def _unzipped(member: Member) -> Iterator[tuple[Member, int]]:
     with member.opened() as (stream, _), refusing_damage(), zipfile.ZipFile(stream) as archive:
         entries = checked_entries(archive, member.path.stat().st_size, limits.UNPACKED_BYTES)
     if any(entry.filename == "xl/workbook.xml" for entry in entries):
-        yield Member(member.path, member.name, member.wrappers, is_workbook=True)
+        yield (
+            Member(member.path, member.name, member.wrappers, is_workbook=True),
+            sum(entry.file_size for entry in entries),
+        )
         return
     for entry in entries:
         name = _name_of(entry)
         # macOS adds a "._" twin of every file.
         if not name.endswith("/") and not PurePosixPath(name).name.startswith("."):
-            yield from _unpacked(Member(member.path, name, (*member.wrappers, entry)))
+            yield from _unpacked(Member(member.path, name, (*member.wrappers, entry)), entry.file_size)
 
 
 def _name_of(entry: zipfile.ZipInfo) -> str:
