@@ -169,8 +169,11 @@ def _unlisted(previous: Run | None, covers: Sequence[Span], wait_ms: int, earlie
 def _odd_money_on_watched() -> Select[Any]:
     """A watched order has no case to keep these in view."""
     odd = (ledger.c.currency != orders.c.currency) | (ledger.c.kind == Kind.CHARGEBACK.value)
+    listed_otherwise = (listings.c.amount_minor != ledger.c.amount_minor) | (listings.c.currency != ledger.c.currency)
     query = select(orders.c.order_no).join_from(orders, ledger, ledger.c.order_no == orders.c.order_no)
-    return query.where(orders.c.watched, odd)
+    return query.outerjoin(listings, listings.c.ledger_id == ledger.c.id).where(
+        orders.c.watched, odd | listed_otherwise
+    )
 
 
 def _provable(account: ColumnElement[Any], at: ColumnElement[Any]) -> ColumnElement[bool]:

@@ -175,17 +175,19 @@ def test_a_running_installation_closes_new_orders_and_leaves_the_backlog(shop, t
 
 def test_the_report_holds_the_shop_to_the_statements_that_were_imported(shop, closeout, tmp_path):
     shop.place("lost", CLOSED, minutes_ago=100)
-    for sn in ("fine", "refunded", "unlisted"):
+    for sn in ("fine", "refunded", "unlisted", "short"):
         shop.place(sn, CLOSED if sn == "refunded" else PAID)
-        shop.pay(sn)
+        shop.pay(sn, trade_no="ch_short" if sn == "short" else None)
     shop.pay("refunded", type="refund")
     at = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
     refunds = {"lost": "0.00", "fine": "0.00", "refunded": "10.00", "another-shops": "0.00"}
     rows = [f"ch_{sn},{at},10.00,{refunded},cny,{sn}" for sn, refunded in refunds.items()]
+    rows.append(f"ch_short,{at},9.00,0.00,cny,short")
     header = "id,Created date (UTC),Amount,Amount Refunded,Currency,order_no (metadata)"
     (tmp_path / "stripe.csv").write_text("\n".join([header, *rows, ""]))
     assert closeout("reconcile", tmp_path / "stripe.csv").exit_code == 0
     assert findings(closeout("source", "report", "shop", "--json")) == {
         "lost": ("paid_but_closed", "reopened"),
+        "short": ("amount_mismatch", "case"),
         "unlisted": ("missing_payment", "waiting"),
     }
