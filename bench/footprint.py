@@ -3,6 +3,7 @@
 import os
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,9 +12,12 @@ from tests.support.commands import CLOSEOUT
 from tests.support.installation import descendants
 from tests.support.servers import PostgresServer
 
-IDLE_SECONDS = 30
+IDLE_SECONDS = 20
 ORDERS = 20_000
-COMMANDS = (["sweep"], ["token", "create", "bench"], ["reconcile"], ["--version"])
+WARM_UP_SECONDS = 65  # until each frequent chore has run once, and so has imported what it needs
+COMMANDS = ("--help", "token list", "user list", "pause", "resume", "sweep", "audit verify", "reconcile")
+LIBRARIES = "import click, sqlalchemy; from pydantic import BaseModel"
+POSTGRES_LIBRARIES = f"{LIBRARIES}; import psycopg, sqlalchemy.dialects.postgresql"
 
 
 def cpu_seconds(pids):
@@ -31,11 +35,15 @@ def idle(shop):
     began = time.time()
     process = shop.up()
     ready_seconds = time.time() - began
-    time.sleep(5)
+    time.sleep(WARM_UP_SECONDS)
     pids = [process.pid, *(pid for pid in descendants(process.pid) if Path(f"/proc/{pid}").exists())]
-    before = cpu_seconds(pids)
-    time.sleep(IDLE_SECONDS)
-    share = (cpu_seconds(pids) - before) / IDLE_SECONDS
+
+    def one_share():
+        before = cpu_seconds(pids)
+        time.sleep(IDLE_SECONDS)
+        return (cpu_seconds(pids) - before) / IDLE_SECONDS
+
+    share = statistics.median(one_share() for _ in range(3))
     return {"ready after s": ready_seconds, "idle % of one core": 100 * share, "memory MiB": memory_mib(pids)}
 
 
@@ -58,20 +66,24 @@ def disk(shop, postgres):
     return {"bytes per order": (size() - before) / ORDERS}
 
 
-def start_ms(shop, arguments):
-    def once():
+def commands_ms(shop, libraries):
+    """From start to end on an empty database, beside a Python that only imports the libraries."""
+    commands = {"libraries alone": [sys.executable, "-c", libraries]}
+    commands |= {command: [CLOSEOUT, *command.split()] for command in COMMANDS}
+
+    def once(command):
         began = time.perf_counter()
-        subprocess.run([CLOSEOUT, *arguments], env=shop.environ, check=True, capture_output=True)
+        subprocess.run(command, env=shop.environ, check=True, capture_output=True)
         return 1000 * (time.perf_counter() - began)
 
-    return statistics.median(once() for _ in range(5))
+    return harness.medians([{name: once(command) for name, command in commands.items()} for _ in range(5)])
 
 
 def main(argv=None):
     with PostgresServer(durable=True) as postgres, harness.quick_shop() as settings:
         for title, server in (("PostgreSQL", postgres), ("SQLite", None)):
             with harness.installation(server, **settings) as shop:
-                harness.show(f"{title}, ms to run", {command[0]: start_ms(shop, command) for command in COMMANDS})
+                harness.show(f"{title}, ms to run", commands_ms(shop, POSTGRES_LIBRARIES if server else LIBRARIES))
                 harness.show(title, idle(shop) | disk(shop, server))
 
 

@@ -22,9 +22,9 @@ from tests.support.servers import accepts, free_port, wait_for
 
 
 @contextmanager
-def scratch_database(postgres):
+def scratch_database(postgres, template="template0"):
     """The URL of a new database; with no server, None, which is SQLite."""
-    name = postgres and postgres.new_database()
+    name = postgres and postgres.new_database(template)
     try:
         yield name and postgres.url(name)
     finally:
@@ -33,10 +33,10 @@ def scratch_database(postgres):
 
 
 @contextmanager
-def installation(postgres=None, **settings):
+def installation(postgres=None, template="template0", **settings):
     with (
         tempfile.TemporaryDirectory() as folder,
-        scratch_database(postgres) as url,
+        scratch_database(postgres, template) as url,
         Installation(Path(folder, "home"), database_url=url, **settings) as shop,
     ):
         yield shop

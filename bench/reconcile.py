@@ -8,6 +8,7 @@ import time
 from collections import Counter, defaultdict
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from pathlib import Path
 
 from bench import harness
@@ -89,13 +90,25 @@ def timed(command, environ, output, postgres):
     return figures | {"server CPU s": server_cpu_seconds(postgres) - server_before}
 
 
+@cache
+def stored(postgres, count, recorded):
+    """The name of a database that each run takes a copy of."""
+    with harness.installation(postgres) as shop:
+        store_orders(shop, count, recorded=recorded)
+        harness.query(shop, "VACUUM ANALYZE")
+        shop.world.store.close()
+        return postgres.new_database(shop.environ["CLOSEOUT_DATABASE_URL"].rpartition("/")[2])
+
+
 def measure(postgres, count, *, recorded=True, with_pandas=False, in_company=False):
-    with harness.installation(postgres, toml="[reconcile]\nbrake_always = 1000000") as shop:
+    template = postgres and stored(postgres, count, recorded)
+    with harness.installation(postgres, template, toml="[reconcile]\nbrake_always = 1000000") as shop:
         home = shop.world.store.settings.home
         path, output = home / "statement.csv", home / "output.json"
-        store_orders(shop, count, recorded=recorded)
-        for statement in ("VACUUM ANALYZE", "CHECKPOINT") if postgres else ():
-            harness.query(shop, statement)
+        if postgres:
+            harness.query(shop, "CHECKPOINT")
+        else:
+            store_orders(shop, count, recorded=recorded)
         write_statement(path, count)
         figures = {}
         if with_pandas:
@@ -118,7 +131,7 @@ def main(argv=None):
     parser.add_argument("--lines", type=int, default=1_000_000, help="a multiple of 1,000")
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--only", default="", help="run only the rows whose title holds this")
-    parser.add_argument("--tenfold", action="store_true", help="also ten times the lines; needs about 12 GB of disk")
+    parser.add_argument("--tenfold", action="store_true", help="also ten times the lines; needs about 20 GB of disk")
     options = parser.parse_args(argv)
     count = options.lines
     work = {

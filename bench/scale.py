@@ -69,13 +69,13 @@ def fill(shop, count):
     fold_counts(shop.world.store)
 
 
-def times_ms(call, repeat=40):
+def p95_ms(call, first):
     def once(n):
         began = time.perf_counter()
         call(n)
         return 1000 * (time.perf_counter() - began)
 
-    return [once(n) for n in range(repeat + 3)][3:]
+    return harness.percentile([once(first + n) for n in range(43)][3:], 0.95)
 
 
 def close_ms(shop, prefix):
@@ -101,7 +101,8 @@ def measure(postgres, count):
         }
         read = harness.page_reader(shop)
         calls |= {path: lambda n, path=path: read(path) for path in PAGES}
-        figures = {name: harness.percentile(times_ms(call), 0.95) for name, call in calls.items()}
+        rounds = [{name: p95_ms(call, 50 * turn) for name, call in calls.items()} for turn in range(3)]
+        figures = harness.medians(rounds)
         return figures | {f"{BURST} closes": statistics.median(close_ms(shop, prefix) for prefix in "ABC")}
 
 
