@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import time
 from collections import Counter, defaultdict
@@ -130,7 +131,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lines", type=int, default=1_000_000, help="a multiple of 1,000")
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--only", default="", help="run only the rows whose title holds this")
+    parser.add_argument("--only", default="", help="run only the rows whose title matches this pattern")
     parser.add_argument("--tenfold", action="store_true", help="also ten times the lines; needs about 20 GB of disk")
     options = parser.parse_args(argv)
     count = options.lines
@@ -144,7 +145,7 @@ def main(argv=None):
     runs = defaultdict(list)
     with PostgresServer(durable=True) as postgres:
         for _ in range(options.repeat):
-            for title in (title for title in work if options.only in title):
+            for title in (title for title in work if re.search(options.only, title)):
                 runs[title].append(work[title](postgres))
                 harness.show(f"  ({title})", runs[title][-1])
     results = {title: harness.medians(figures) for title, figures in runs.items()}
