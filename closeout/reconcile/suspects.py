@@ -44,6 +44,8 @@ _MOST_LISTED = 20_000
 _PAID_MINOR, _REFUNDED_MINOR, _AMOUNT_MINOR = orders.c.paid_minor, orders.c.refunded_minor, orders.c.amount_minor
 _PENDING, _CLOSED = orders.c.state == State.PENDING.value, orders.c.state == State.CLOSED.value
 _AWAITS_SHIPMENT = (orders.c.state == State.PAID.value) & orders.c.shipment_ms.is_not(None)
+# A condition on `pairs`.
+OF_A_SUBJECT = pairs.c.ledger_id.in_(select(ledger.c.id).where(ledger.c.order_no.in_(select(subjects))))
 
 
 def orders_at_odds(store: Store, now_ms: int) -> ColumnElement[bool]:
@@ -81,7 +83,7 @@ def choose_subjects(
             space.conn.execute(subjects.insert().from_select(["subject"], unlisted.except_(select(subjects))))
     space.analyze(subjects, index="subject")
     # With all of an order's lines in hand, a rehearsal sees exactly what the real thing will.
-    theirs = lines.c.order_no.in_(select(subjects)) & ~exists().where(work.c.seq == lines.c.seq)
+    theirs = lines.c.seq.in_(select(pairs.c.seq).where(OF_A_SUBJECT))
     space.conn.execute(work.insert().from_select(work.c.keys(), select(lines, lines.c.order_no).where(theirs)))
     space.analyze(work, index="subject")
     _refuse_crowded_orders(space)

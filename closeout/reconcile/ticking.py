@@ -8,10 +8,11 @@ from sqlalchemy import case, func, select
 from sqlalchemy.exc import IntegrityError
 
 from closeout.reconcile.recording import Chunk
-from closeout.reconcile.workspace import Workspace, pairs, subjects
+from closeout.reconcile.suspects import OF_A_SUBJECT
+from closeout.reconcile.workspace import Workspace, pairs
 from closeout.statements import Progress
 from closeout.store.sql import upsert
-from closeout.store.tables.ledger import ledger, listings
+from closeout.store.tables.ledger import listings
 
 STEP_LINES = 20_000
 
@@ -27,8 +28,7 @@ class Ticker:
         self.ledger_ids: list[int] = [] if self._next_id is None else [self._next_id, last_id or 0]
         self._has_repeats = False
         # The lines of orders that are judged get their listings there.
-        judged = select(ledger.c.id).where(ledger.c.order_no.in_(select(subjects)))
-        space.conn.execute(pairs.delete().where(pairs.c.ledger_id.in_(judged)))
+        space.conn.execute(pairs.delete().where(OF_A_SUBJECT))
 
     def alongside(self, chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:
         """Go on in a thread while the caller judges, since this is the server's work and judging is ours.

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
-from sqlalchemy import BigInteger, Column, Connection, MetaData, SmallInteger, Table, Text
+from sqlalchemy import BigInteger, Column, Connection, Integer, MetaData, SmallInteger, Table, Text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.schema import CreateTable, DropTable
 
@@ -36,15 +36,16 @@ def _temporary(name: str, *columns: Column[int] | Column[str]) -> Table:
     return Table(f"staged_{name}", _staging, *columns, prefixes=["TEMPORARY"])
 
 
-def _line_columns() -> list[Column[int] | Column[str]]:
-    numbers = [Column(name, BigInteger) for name in ("seq", "line_no", "at_ms", "amount_minor")]
+def _line_columns(*, keyed: bool = False) -> list[Column[int] | Column[str]]:
+    numbers = [Column("seq", BigInteger().with_variant(Integer(), "sqlite"), primary_key=keyed, autoincrement=False)]
+    numbers += [Column(name, BigInteger) for name in ("line_no", "at_ms", "amount_minor")]
     names = [Column(name, Name) for name in ("order_no", "reference")]
     # `more` is null for a line with one id. Otherwise it is JSON: [ids, related ids, is a running total].
     return [*numbers, Column("file", SmallInteger), *names, *(Column(n, Text) for n in ("kind", "currency", "more"))]
 
 
-# Every line that moves money of ours.
-lines = _temporary("lines", *_line_columns())
+# Every line that moves money of ours. Its key costs no time: the server would otherwise wait for the reader.
+lines = _temporary("lines", *_line_columns(keyed=True))
 # Each line with the ledger row that it agrees with in every respect, if there is one.
 pairs = _temporary(
     "pairs",
