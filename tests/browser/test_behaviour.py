@@ -77,3 +77,18 @@ def test_a_page_refreshes_itself_and_says_when_it_cannot(world, url, page):
     expect(page.get_by_text("may be out of date")).to_be_visible()
     page.context.set_offline(False)
     expect(page.get_by_text("may be out of date")).to_be_hidden()
+
+
+@pytest.mark.slow
+def test_a_refresh_that_falls_inside_a_click_does_not_swallow_it(world, url, page):
+    world.pay("UNKNOWN")
+    log_in(page, url, world)
+    page.clock.install()
+    page.reload()
+    page.locator("[data-live] a[href^='/cases']").first.hover()
+    page.mouse.down()
+    world.pay("UNKNOWN-TOO")
+    page.clock.run_for(30_000)
+    page.wait_for_function("!document.querySelector('.htmx-request')")
+    page.mouse.up()
+    page.wait_for_url("**/cases*")

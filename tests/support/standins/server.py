@@ -6,8 +6,9 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
+
+from tests.support.loopback import QuietHandler, Serving
 
 # Sent wherever the real gateway sends a buyer's details, so that tests can look for leaks.
 BUYER = "wang.xiaoming@example.com"
@@ -57,7 +58,7 @@ class Request:
         return parse_qs(f"{urlsplit(self.target).query}&{self.body.decode()}")
 
 
-class StandIn:
+class StandIn(Serving):
     """Subclasses give `settings`, `answer(request)`, `notification(reference, …)` and `secrets`."""
 
     def __init__(self):
@@ -69,18 +70,11 @@ class StandIn:
         self.before_shut = None  # called with the reference
         self.awake = threading.Event()  # cleared, it leaves requests hanging
         self.awake.set()
-        self._server = _Listener(("127.0.0.1", 0), _Handler)
-        self._server.stand_in = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        return self
+        super().__init__(_Handler)
 
     def __exit__(self, *exception):
         self.awake.set()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__exit__(*exception)
 
     def new_reference(self, order_no):
         return order_no
@@ -124,16 +118,9 @@ def as_json(value):
     return json.dumps(value, ensure_ascii=False).encode()
 
 
-class _Listener(ThreadingHTTPServer):
-    request_queue_size = 128  # past the default of 5, a connection waits a second or more to be tried again
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
+class _Handler(QuietHandler):
     def do_POST(self):
-        stand_in = self.server.stand_in
+        stand_in = self.server.owner
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         stand_in.awake.wait(60)
         if stand_in.fails_with:
@@ -152,6 +139,3 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         with suppress(ConnectionError):
             super().handle()
-
-    def log_message(self, *arguments):
-        pass
