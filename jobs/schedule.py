@@ -26,7 +26,7 @@ CHORES = (
 TASKS: dict[str, str] = {
     "failed_closes": "closeout.bulk.failed:treat_matching",
     "make_report": "closeout.reports.tasks:make_report_task",
-    "verify_audit": "closeout.reports.tasks:verify_audit_task",
+    "verify_audit": "closeout.upkeep.audit_task:verify_audit_task",
     "reconcile": "closeout.reconcile.working:do_task",
     "read_upload": "closeout.casework.previewing:read_task",
     "run_upload": "closeout.casework.previewing:run_task",

@@ -8,7 +8,7 @@ from closeout.audit import log as audit
 from closeout.backoff import retry_delay
 from closeout.delivery.queue import IS_FIRST, Parcel, bring_forward, parcels
 from closeout.delivery.refusals import shop_refused
-from closeout.delivery.shop import Answer, Outcome
+from closeout.delivery.shop import Answer, Reception
 from closeout.errors import Conflict
 from closeout.events.outbox import EventType
 from closeout.orders.model import Order, orders_by_id
@@ -34,8 +34,8 @@ def record_answers(tx: Tx, answered: Sequence[Answered]) -> None:
     # One that has gone was answered to somebody else, after our lease ran out.
     live = {parcel.event_id: (parcel, answer) for parcel, answer in answered if parcel.event_id in failures}.values()
     insert_rows(tx.conn, delivery_log, [_log_row(tx, *pair) for pair in live])
-    _put_off(tx, [pair for pair in live if pair[1].outcome == Outcome.FAILED], failures)
-    done = [pair for pair in live if pair[1].outcome != Outcome.FAILED]
+    _put_off(tx, [pair for pair in live if pair[1].outcome == Reception.FAILED], failures)
+    done = [pair for pair in live if pair[1].outcome != Reception.FAILED]
     tx.conn.execute(deliveries.delete().where(among(deliveries.c.event_id, [parcel.event_id for parcel, _ in done])))
     if recovered := [parcel.order_id for parcel, _ in done if failures[parcel.event_id]]:
         bring_forward(tx, recovered)
@@ -53,18 +53,18 @@ def mark_handled_by_hand(tx: Tx, order: Order, note: str) -> None:
     (parcel,) = parcels(tx, event_ids)
     event = parcel.document
     audit.record(tx, "delivery.handled", order_no=order.order_no, event=event["id"], type=event["type"], note=note)
-    record_answers(tx, [(parcel, Answer(Outcome.BY_HAND))])
+    record_answers(tx, [(parcel, Answer(Reception.BY_HAND))])
 
 
 def _has_consequences(parcel: Parcel, answer: Answer) -> bool:
     asked = parcel.document["type"] == EventType.REOPEN_REQUESTED
-    return answer.outcome == Outcome.REFUSED or (asked and answer.outcome != Outcome.FAILED)
+    return answer.outcome == Reception.REFUSED or (asked and answer.outcome != Reception.FAILED)
 
 
 def _judge(tx: Tx, order: Order, parcel: Parcel, answer: Answer) -> None:
     if parcel.document["type"] != EventType.REOPEN_REQUESTED:
         shop_refused(tx, order, parcel)
-    elif answer.outcome == Outcome.REFUSED:
+    elif answer.outcome == Reception.REFUSED:
         shop_refused_to_reopen(tx, order)
     else:
         shop_agreed_to_reopen(tx, order)

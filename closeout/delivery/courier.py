@@ -8,7 +8,7 @@ from typing import Self
 
 from closeout.delivery.answers import record_answers
 from closeout.delivery.queue import Parcel, anything_ready, claim, give_back
-from closeout.delivery.shop import Answer, Outcome, Shop
+from closeout.delivery.shop import Answer, Reception, Shop
 from closeout.store import Actor, Store
 
 IN_HAND = 400
@@ -74,7 +74,7 @@ class Courier:
                 record_answers(tx, answered)
             give_back(tx, [parcel.event_id for parcel, answer in results if answer is None])
             claimed = claim(tx, IN_HAND - len(self._in_hand), self._lease, self._order_ids) if wants_more else []
-        self.failed_orders = {parcel.order_id for parcel, answer in answered if answer.outcome == Outcome.FAILED}
+        self.failed_orders = {parcel.order_id for parcel, answer in answered if answer.outcome == Reception.FAILED}
         start_by = time.monotonic() + _START_WITHIN_SECONDS
         self._in_hand |= {self._threads.submit(self._send, parcel, start_by): parcel for parcel in claimed}
 

@@ -21,7 +21,7 @@ CAUSES = {
 }
 
 
-class Outcome(StrEnum):
+class Reception(StrEnum):
     ACCEPTED = "accepted"
     REFUSED = "refused"
     FAILED = "failed"
@@ -29,7 +29,7 @@ class Outcome(StrEnum):
 
 
 class Answer(NamedTuple):
-    outcome: Outcome
+    outcome: Reception
     status: int | None = None
     cause: str | None = None  # a key of CAUSES
 
@@ -47,10 +47,10 @@ class Shop:
         try:
             status = self._endpoint.post(headers, body.encode())
         except NoAnswer as silence:
-            return Answer(Outcome.FAILED, cause=f"shop_{silence.cause}")
+            return Answer(Reception.FAILED, cause=f"shop_{silence.cause}")
         if 200 <= status < 300:
-            return Answer(Outcome.ACCEPTED, status)
-        return Answer(Outcome.REFUSED, status) if status == 409 else Answer(Outcome.FAILED, status, "shop_status")
+            return Answer(Reception.ACCEPTED, status)
+        return Answer(Reception.REFUSED, status) if status == 409 else Answer(Reception.FAILED, status, "shop_status")
 
     def close(self) -> None:
         self._endpoint.close()

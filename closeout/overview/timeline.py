@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from closeout.audit.search import AuditRow
-from closeout.delivery.shop import Outcome
+from closeout.delivery.shop import Reception
 from closeout.language import N_
 from closeout.ledger.entries import Entry
 from closeout.movements import Route
@@ -24,9 +24,9 @@ from closeout.wording.story import sentence
 
 MOST_ROWS = 300
 _ANSWERS = {
-    Outcome.ACCEPTED: N_("The shop accepted %(type)s."),
-    Outcome.REFUSED: N_("The shop answered %(type)s with a refusal."),
-    Outcome.FAILED: N_("Sending %(type)s to the shop failed. %(cause)s"),
+    Reception.ACCEPTED: N_("The shop accepted %(type)s."),
+    Reception.REFUSED: N_("The shop answered %(type)s with a refusal."),
+    Reception.FAILED: N_("Sending %(type)s to the shop failed. %(cause)s"),
 }
 _FAILED_OFTEN = N_("Sending %(type)s to the shop failed %(count)s times, last at %(time)s. %(cause)s")
 _TIMEOUTS = ("order.closed", "order.completed")
@@ -65,7 +65,7 @@ def _timers(tx: Tx, reader: Reader, order: Order, rows: Sequence[AuditRow]) -> I
 
 def _deliveries(tx: Tx, reader: Reader, order: Order) -> Iterator[Moment]:
     query = select(delivery_log, events.c.type).join_from(delivery_log, events, events.c.id == delivery_log.c.event_id)
-    query = query.where(delivery_log.c.order_id == order.id, delivery_log.c.outcome != Outcome.BY_HAND.value)
+    query = query.where(delivery_log.c.order_id == order.id, delivery_log.c.outcome != Reception.BY_HAND.value)
     tries = tx.conn.execute(query.order_by(delivery_log.c.id.desc()).limit(MOST_ROWS)).all()[::-1]
     for _, alike in groupby(tries, lambda one: (one.event_id, one.outcome, one.cause, one.status)):
         first, *others = alike

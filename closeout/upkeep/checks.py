@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 from closeout.clock import host_ms
-from closeout.delivery.shop import CAUSES, Outcome
+from closeout.delivery.shop import CAUSES, Reception
 from closeout.delivery.trial import send_test_event
 from closeout.errors import Conflict, Unavailable
 from closeout.gateways import open_gateway
@@ -106,7 +106,7 @@ def check_shop(store: Store) -> str:
     if store.settings.shop_url is None:
         return "no endpoint is set, so events are only kept in the feed"
     answer = send_test_event(store)
-    if answer.outcome == Outcome.FAILED:
+    if answer.outcome == Reception.FAILED:
         raise Unavailable(
             "shop_failed",
             "%(cause)s Check CLOSEOUT_SHOP_URL, that both sides have the same secret, and that the shop answers 2xx to"

@@ -14,7 +14,7 @@ from closeout.audit.verifying import seal_number_of
 from closeout.chores.tasks import get_task, start_task
 from closeout.errors import Invalid, NotFound
 from closeout.people.roles import Permission
-from closeout.reports.tasks import VERIFY_AUDIT
+from closeout.upkeep.audit_task import VERIFY_AUDIT
 from closeout.wording.actions import ACTIONS, ACTOR_KINDS, reason_of
 from closeout.wording.story import sentence
 from webapp.pages.shell import actor, csv_response, inputs, page_blueprint, reader, requires, wants_csv
