@@ -157,11 +157,16 @@ class Times:
         return (utc_ms if zoned else local_ms) + shift_ms
 
     def read_all(self, batch: Batch) -> list[int]:
-        cells, minutes, endings = batch.cells(self._position), self._minutes, self._endings
-        try:
-            return [minutes[cell[:16]][(end := endings[cell[16:]])[1]] + end[0] for cell in cells]
-        except KeyError:
-            return list(map(self.read, batch))
+        cells, minutes, endings = iter(batch.cells(self._position)), self._minutes, self._endings
+        times: list[int] = []
+        while len(times) < len(batch.rows):
+            try:
+                for cell in cells:
+                    shift_ms, zoned = endings[cell[16:]]
+                    times.append(minutes[cell[:16]][zoned] + shift_ms)
+            except KeyError:  # in a file that is in order of time, nearly every batch has a new minute
+                times.append(self.read(batch.row(len(times))))
+        return times
 
     def _read_any(self, row: Row, cell: str) -> int:
         table, options = self._table, self._table.options
