@@ -70,7 +70,7 @@ class _Keeper:
             "unixsocketperm": "600",
             "dir": socket.parent,
             "save": "",
-            "hz": 10 if keeps_time else 1,
+            "hz": 10 if keeps_time else 2,  # it also stops only on a tick
             "logfile": socket.with_name("redis.log"),
             "loglevel": "warning",
         }

@@ -30,7 +30,8 @@ from closeout.store.tables.sources import rereads, source_rows
 
 logger = logging.getLogger(__name__)
 
-ANY_TO_REREAD = any_row(orders.c.id, orders.c.wait == Wait.REREAD.value)
+# As a range, so that only the index on `wait` can serve it.
+ANY_TO_REREAD = any_row(orders.c.wait, orders.c.wait >= Wait.REREAD.value, orders.c.wait <= Wait.REREAD.value)
 _WAITING = (
     select(orders.c.order_no, orders.c.fired_at)
     .join_from(orders, source_rows, source_rows.c.order_no == orders.c.order_no)

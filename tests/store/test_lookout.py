@@ -6,17 +6,22 @@ from sqlalchemy import text
 from closeout.arming.holding import hold
 from closeout.arming.queue import any_arming
 from closeout.chores.tasks import ANY_TASK, start_task
+from closeout.closing.asking.queue import ANY_QUESTION
 from closeout.closing.drain import ANY_DRAINING, drain
+from closeout.closing.rereading import ANY_TO_REREAD
 from closeout.delivery.courier import deliver_now
 from closeout.delivery.queue import ANY_DELIVERY
 from closeout.errors import Unavailable
+from closeout.orders.transition import annotate
 from closeout.pauses.switch import EVERYTHING, pause, resume
 from closeout.store.lookout import Lookout
+from closeout.store.tables.orders import Wait
 from tests.support.receiver import SECRET
 from tests.support.world import SHOP
 
 SIGNS = {"rq": any_arming("rq"), "zset": any_arming("zset")}
 SIGNS |= {"delivery": ANY_DELIVERY, "task": ANY_TASK, "draining": ANY_DRAINING}
+SIGNS |= {"question": ANY_QUESTION, "reread": ANY_TO_REREAD}
 
 
 def watching(world):
@@ -52,6 +57,16 @@ def test_each_flag_follows_its_own_work(make_world, receiver, clock):
         start_task(tx, "verify_audit")
     world.place("A2")
     assert look() == {"rq", "task"}
+
+
+def test_only_an_order_that_waits_for_its_source_raises_that_flag(world):
+    order_id = world.order(world.place()).id
+    lookout, raised = watching(world)
+    for wait in Wait:
+        with world.store.write(SHOP) as tx:
+            annotate(tx, [order_id], {"due_at": None, "wait": wait.value})
+        lookout.look()
+        assert raised() == ({"reread"} if wait == Wait.REREAD else set())
 
 
 def test_a_look_that_fails_raises_every_flag(world, monkeypatch):
