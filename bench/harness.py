@@ -124,12 +124,12 @@ def quick_shop():
         process.join()
 
 
-def page_reader(shop, default_path="/"):
+def page_reader(shop):
     """A function that reads a page over HTTP, signed in."""
     cookie = "; ".join(f"{one.key}={one.value}" for one in sign_in(shop.world).client._cookies.values())
     http = urllib3.PoolManager(retries=False, timeout=60, headers={"Cookie": cookie})
 
-    def read(path=default_path):
+    def read(path="/"):
         answer = http.request("GET", shop.url + path)
         assert answer.status == 200, (path, answer.status)
 

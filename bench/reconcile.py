@@ -119,7 +119,7 @@ def measure(postgres, count, *, recorded=True, with_pandas=False, in_company=Fal
             figures = {f"pandas {name}": value for name, value in merged.items()}
         if in_company:
             shop.up()
-        with harness.bystanders(shop, harness.page_reader(shop, "/")) if in_company else nullcontext({}) as others:
+        with harness.bystanders(shop, harness.page_reader(shop)) if in_company else nullcontext({}) as others:
             ours = timed([CLOSEOUT, "reconcile", path, "--json"], shop.environ, output, postgres)
         found = Counter(finding["kind"] for finding in json.loads(output.read_text())["findings"])
     # The line that names an unknown order leaves its own order's payment unlisted.

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -16,7 +17,7 @@ from closeout.orders.model import order_to_change
 from closeout.settings import settings_from
 from closeout.store import Store
 from closeout.store.tables.arming import armings
-from jobs.queues import JsonJob, Queues
+from jobs.queues import JsonJob
 from jobs.redis_link import RedisLink
 from tests.support.rig import Rig
 from tests.support.servers import RedisServer
@@ -45,7 +46,8 @@ def test_rq_has_one_job_for_a_second_rounded_up_and_stored_as_json(on_redis, red
     second = host_ms() // 1000 + 3600
     rig.backend.arm([Timer(1, second * 1000 - 999), Timer(2, second * 1000)])
     rig.backend.arm([Timer(3, second * 1000 - 1), Timer(4, second * 1000 + 1)])
-    scheduler = Queues(redis, RedisLink(rig.world.store).prefix).scheduler
+    with closing(RedisLink(rig.world.store)) as link:
+        scheduler = link.queues.scheduler
     jobs = redis.zrangebyscore(scheduler.scheduled_jobs_key, second - 10, "+inf", withscores=True)
     assert [at for _, at in jobs] == [second, second + 1]
     stored = zlib.decompress(redis.hget(b"rq:job:" + jobs[0][0], "data"))

@@ -1,14 +1,13 @@
 """Chores and tasks on their way from the database to RQ's queue."""
 
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
-from redis import Redis
 
 from closeout.chores.runs import chore_records
 from closeout.chores.tasks import start_task
 from closeout.lag.roles import CHORES
-from jobs.queues import Queues
 from jobs.redis_link import RedisLink
 from jobs.roles.scheduler import Dispatcher
 from jobs.roles.stand_in import StandIn
@@ -26,9 +25,9 @@ def world(make_world, redis_server):
 
 
 @pytest.fixture
-def queues(world, redis_server):
-    with Redis.from_url(redis_server.url) as redis:
-        yield Queues(redis, RedisLink(world.store).prefix)
+def queues(world):
+    with closing(RedisLink(world.store)) as link:
+        yield link.queues
 
 
 def test_the_nightly_run_is_in_rq_scheduler_once_and_again_after_a_flush(world, queues):

@@ -13,7 +13,6 @@ from closeout.lag.roles import TIMEOUTS
 from jobs.backends.rq import HANDLER
 from jobs.backends.station import Station
 from jobs.process import Process
-from jobs.queues import Queues
 from jobs.redis_link import RedisLink
 from jobs.roles.scheduler import Dispatcher
 from jobs.roles.worker import Worker
@@ -113,8 +112,8 @@ class Rig:
 
     def _run_rq(self):
         Dispatcher(self.world.store, self._link).enqueue_due_jobs()
-        with self._link.use() as redis:
-            queue = Queues(redis, self._link.prefix).queue(TIMEOUTS)
+        with self._link.use():
+            queue = self._link.queues.queue(TIMEOUTS)
             if not queue.is_empty():
                 handlers = {HANDLER: partial(self.backend.fire_second, self._fire)}
                 _TestWorker(queue, handlers, threading.Event()).work(burst=True, logging_level="CRITICAL")
