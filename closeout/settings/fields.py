@@ -31,7 +31,7 @@ def _duration_or_off(value: object) -> object:
     return None if value in (None, "off") or value is False else _duration(value)
 
 
-def _secret(value: object, info: ValidationInfo) -> object:
+def resolved_secret(value: object, info: ValidationInfo) -> object:
     if isinstance(value, str) and value.startswith("env:"):
         if (found := os.environ.get(value[4:])) is None:
             raise ValueError(f"the environment variable {value[4:]} is not set")
@@ -63,7 +63,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _web_url(url: str) -> str:
+def checked_web_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("it must be a URL that starts with https:// or http://")
@@ -73,8 +73,8 @@ def _web_url(url: str) -> str:
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 DurationOrOff = Annotated[timedelta | None, BeforeValidator(_duration_or_off)]
 # The value itself, "env:NAME" or "file:PATH" (from the data folder). It prints as asterisks.
-Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+Secret = Annotated[SecretStr, BeforeValidator(resolved_secret)]
 Zone = Annotated[ZoneInfo, BeforeValidator(_zone)]
 # A TOML list, or text with commas.
 TextList = Annotated[tuple[str, ...], BeforeValidator(_list)]
-WebUrl = Annotated[str, AfterValidator(_web_url)]
+WebUrl = Annotated[str, AfterValidator(checked_web_url)]

@@ -91,7 +91,7 @@ def _keys_at(path: Sequence[str]) -> list[str]:
     for part in path:
         fields = [section.model_fields[part] for section in sections if part in section.model_fields]
         sections = [inner for field in fields for inner in _sections_in(field.annotation)] or sections
-    return [key for section in sections for key in section.model_fields]
+    return [field.alias or key for section in sections for key, field in section.model_fields.items()]
 
 
 def _sections_in(annotation: object) -> list[type[BaseModel]]:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from closeout.money import DIGITS
+from closeout.settings.actions import Actions
 from closeout.settings.fields import Duration, Secret, Section, Zone
 
 MAX_SHARDS = 1024
@@ -48,6 +49,7 @@ class Source(Section):
     payments: str | None = None
     refunds: str | None = None  # for a shop that keeps them in a table of their own; the columns are a payment's
     mode: Literal["watch", "act"] = "watch"
+    actions: Actions = Field(default_factory=Actions)
 
     # What the columns mean
     statuses: dict[str, Status] = Field(default_factory=dict)  # with none, a status must be one of those words itself
@@ -69,6 +71,11 @@ class Source(Section):
     # Guards
     max_skew: _Span = timedelta(minutes=15)
     disagree_after: _Span = timedelta(minutes=10)
+
+    @property
+    def extra_columns(self) -> list[str]:
+        """The further columns of the `orders` query that the settings name. No others are fetched."""
+        return sorted(self.actions.columns)
 
     @model_validator(mode="after")
     def _has_a_bounded_number_of_shards(self) -> Self:

@@ -12,8 +12,12 @@ from closeout.shop.sources.values import cell, text_of
 RawRow = dict[str, Cell]
 
 # The columns that a query needs, and those that it may have.
-_OF_ORDERS = ("order_no", "status", "amount", "currency", "created_at", "updated_at"), ("deadline", "closed_at")
-_OF_MONEY = ("order_no", "payment_id", "amount", "currency", "paid_at"), ("type", "updated_at")
+_Columns = tuple[tuple[str, ...], tuple[str, ...]]
+_OF_ORDERS: _Columns = (
+    ("order_no", "status", "amount", "currency", "created_at", "updated_at"),
+    ("deadline", "closed_at"),
+)
+_OF_MONEY: _Columns = ("order_no", "payment_id", "amount", "currency", "paid_at"), ("type", "updated_at")
 _MOST_STATUSES = 100
 
 
@@ -141,6 +145,7 @@ class ShopReader:
             sql = f"({self._without_semicolon(shard)}\n) AS shop"
             found = {name.lower(): name for name in self._select(shard, f"SELECT * FROM {sql} LIMIT 0").columns}
             needed, optional = _OF_ORDERS if shard.has_orders else _OF_MONEY
+            needed += tuple(shard.shop.source.extra_columns if shard.has_orders else ())
             supplied = ["currency"] if shard.shop.source.currency else []
             if missing := [name for name in needed if name not in (*found, *supplied)]:
                 raise SourceFailure(FailureCause.COLUMN_MISSING, query=shard.query.value, detail=", ".join(missing))

@@ -33,6 +33,7 @@ class OrderRow(NamedTuple):
     deadline: datetime
     closed_at: datetime | None  # None if it is not closed, or the shop does not say when
     digest: int
+    columns: RawRow  # all that were fetched, as the shop has them, with the source's `extra_columns`
 
 
 class PaymentRow(NamedTuple):
@@ -126,7 +127,7 @@ def _order(shop: ConfiguredSource, record: RawRow) -> OrderRow:
     closed_at = _time(shop, record, "closed_at" if "closed_at" in record else "updated_at") if reason else None
     digest = digest_of(status, amount_minor, currency, created_at.timestamp(), deadline.timestamp(), *record.values())
     state = State.CLOSED if reason else State(status)
-    return OrderRow(order_no, state, reason, amount_minor, currency, created_at, deadline, closed_at, digest)
+    return OrderRow(order_no, state, reason, amount_minor, currency, created_at, deadline, closed_at, digest, record)
 
 
 def _payment(shard: Shard, record: RawRow) -> PaymentRow:
