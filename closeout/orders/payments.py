@@ -289,7 +289,7 @@ def _audit_entries(
     entries = [_audit_entry("money.removed", was)] if was and (was.order_no in known or now is None) else []
     if now and now.transaction_id not in stored.entries:
         entries.append(_audit_entry("money.recorded", now))
-    elif now and now.unclaimed_case_id is None:
+    elif now and now.unclaimed_case_id is None and not now.is_payout:
         entries.append(_audit_entry("money.claimed", now))
     return entries
 

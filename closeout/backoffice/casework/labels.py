@@ -41,6 +41,7 @@ ALLOCATED_BY: dict[str, str] = {
     AllocatedBy.TEXT: N_("The order's number is in its text."),
     AllocatedBy.PAYMENT: N_("It follows the payment that it belongs to."),
     AllocatedBy.PERSON: N_("A person said so."),
+    AllocatedBy.PAYOUT: N_("It is a gateway's payout, and so no sale."),
 }
 SORTS: dict[str, str] = {
     Sort.OLDEST: N_("Oldest first"),

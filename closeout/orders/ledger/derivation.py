@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from closeout.movements import FINAL_SUFFIX, Kind, Timing
 from closeout.orders.ledger.matching import SAME_TIME, match
 from closeout.orders.ledger.mentions import Earlier, match_payments
-from closeout.orders.ledger.records import AllocatedBy, MatchedBy, Record, Share, ids_differ
+from closeout.orders.ledger.records import AllocatedBy, MatchedBy, Record, Share, ids_differ, payout_match_of
 from closeout.orders.ledger.reversals import follow_credits
 from closeout.orders.ledger.transactions import Transaction, allocate
 
@@ -43,8 +43,16 @@ def derive(records: Iterable[Record], earlier: Earlier) -> list[Transaction]:
     rest = [transaction for listed in found.values() for transaction in listed]
     for transaction in rest:
         transaction.payment = next(filter(None, map(paid_by.get, transaction.records)), None)
+        _follow_payout(transaction)
         transaction.allocations = allocate(transaction, earlier(transaction))
     return payments + rest
+
+
+def _follow_payout(transaction: Transaction) -> None:
+    """Give a bank's reversal to the payout whose credit it takes back."""
+    credit = transaction.payment
+    for record in transaction.records:
+        record.payout = payout_match_of(credit.records) if credit and credit.is_payout and record.is_reversal else None
 
 
 def _follow_payment(

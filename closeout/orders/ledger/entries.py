@@ -19,6 +19,8 @@ from closeout.store.sql import among, among_param
 from closeout.store.tables.ledger import aliases, ledger
 
 COLUMNS = tuple(ledger.c.keys())
+# A condition on `ledger`: the row is a buyer's money, and not a gateway's payout reaching the bank.
+IS_NO_PAYOUT = ledger.c.rule.is_(None) | (ledger.c.rule != AllocatedBy.PAYOUT.value)
 
 
 @dataclass(slots=True, eq=False)
@@ -88,6 +90,11 @@ class Entry:
         """Whether it is a bank's line that takes one of its order's credits back."""
         is_a_banks = self.kind == Kind.CHARGEBACK and self.reference.startswith(DERIVED_PREFIX)
         return is_a_banks and self.rule == AllocatedBy.PAYMENT
+
+    @property
+    def is_payout(self) -> bool:
+        """Whether it is a gateway's payout reaching the bank, or the bank's reversal of one."""
+        return self.rule == AllocatedBy.PAYOUT
 
     @property
     def is_listed(self) -> bool:

@@ -39,6 +39,15 @@ class AllocatedBy(StrEnum):
     TEXT = "text"
     PAYMENT = "payment"  # a refund or a chargeback follows its payment
     PERSON = "person"
+    PAYOUT = "payout"  # it belongs to no order and needs no case, since it is a gateway's payout reaching the bank
+
+
+class ArrivedBy(StrEnum):
+    """Why a bank's credit counts as a payout."""
+
+    ID = "id"
+    AMOUNT = "amount"
+    PERSON = "person"
 
 
 class Share(NamedTuple):
@@ -60,6 +69,19 @@ class ManualAllocation(NamedTuple):
 
     shares: tuple[Share, ...]
     by: str
+
+
+class PayoutMatch(NamedTuple):
+    """The payouts that a bank's credit is, by their rows' ids. With none, a person has said that it is no payout."""
+
+    payouts: tuple[int, ...]
+    rule: ArrivedBy
+    by: str | None = None  # the person
+
+
+def payout_alias(row_id: int) -> str:
+    """Return the alias that finds a payout's credits."""
+    return f"payout:{row_id}"
 
 
 class Origin(NamedTuple):
@@ -127,6 +149,7 @@ class Record:
     origin: Origin | None = None
     pin: ManualMatch | None = None
     decision: ManualAllocation | None = None
+    payout: PayoutMatch | None = None
     transaction_id: int = 0  # where it is stored; 0 for a new one
     rule: MatchedBy | None = None
     naming: NamedOrders = NamedOrders()  # noqa: RUF009 (immutable)
@@ -181,6 +204,11 @@ class Record:
             and set(self.related_ids) <= {*other.ids, *other.related_ids}
             and self.account in (None, other.account)
         )
+
+
+def payout_match_of(records: Iterable[Record]) -> PayoutMatch | None:
+    """Return the match that counts for a transaction with these records. A person's outranks a rule's."""
+    return max(filter(None, (one.payout for one in records)), key=lambda match: bool(match.by), default=None)
 
 
 def time_between(one: Record, other: Record) -> timedelta:

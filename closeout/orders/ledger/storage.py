@@ -11,13 +11,16 @@ from closeout.clock import to_ms
 from closeout.movements import Kind, Route, Timing
 from closeout.orders.ledger.entries import Entry, entries_of_orders
 from closeout.orders.ledger.records import (
+    ArrivedBy,
     ManualAllocation,
     ManualMatch,
     MatchedBy,
     Origin,
+    PayoutMatch,
     Record,
     Share,
     has_provider_id,
+    payout_alias,
     text_alias,
 )
 from closeout.orders.ledger.transactions import Transaction
@@ -132,7 +135,7 @@ def assign_rows(tx: Tx, stored: Stored, transactions: Sequence[Transaction]) -> 
             was = head if head and not place else next(same, None)
             entry = _entry(transaction, was.id if was else 0, allocation.order_no, allocation.amount_minor)
             entry.rule = allocation.rule and allocation.rule.value
-            if not allocation.is_allocated:  # 0 until it is given a case
+            if not (allocation.is_allocated or entry.is_payout):  # 0 until it is given a case
                 entry.unclaimed_case_id = (was and was.unclaimed_case_id) or 0
             transaction.entries.append(entry)
             fresh += [] if was else [entry]
@@ -191,11 +194,13 @@ def remove_money(tx: Tx, order_nos: set[str]) -> set[str]:
 
 def aliases_of(entries: Sequence[Entry], its_records: Iterable[Record]) -> set[str]:
     """Return the aliases to index a transaction by: its ids, and the order numbers that its rows do not hold."""
-    is_unallocated = any(entry.unclaimed_case_id is not None for entry in entries)
+    is_unallocated = any(entry.unclaimed_case_id is not None or entry.is_payout for entry in entries)
     ids, names = set[str](), set[str]()
     for record in its_records:
         ids.update(record.ids, record.related_ids, filter(None, [record.payer_alias]))
         names.update(filter(None, [record.order_no]), record.naming.candidates if is_unallocated else ())
+        if record.payout:
+            ids.update(map(payout_alias, record.payout.payouts))
         if record.text:
             others = {one.order_no for one in record.naming.mentions}.difference(entry.order_no for entry in entries)
             ids.update(record.naming.text_aliases if is_unallocated else (), map(text_alias, others))
@@ -287,6 +292,7 @@ def _record_row(record: Record, head: Entry, statement_id: int, position: int) -
         "more_ids": pack_more(record.ids, record.related_ids, record.text, record.payer),
         "pin": record.pin and list(record.pin),
         "decision": decision,
+        "payout": record.payout and [list(record.payout.payouts), record.payout.rule.value, record.payout.by],
     }
 
 
@@ -299,7 +305,7 @@ def _origin(statement: Sequence[Any]) -> Origin:
 
 def _record(row: Row, head: Entry, files: Mapping[int, tuple[str, Origin]]) -> Record:
     further_ids, related_ids, text, payer = unpack_more(row["more_ids"])
-    account, origin, decision = row["account"], None, row["decision"]
+    account, origin, decision, payout = row["account"], None, row["decision"], row["payout"]
     if row["statement_id"] != NO_STATEMENT:
         account, file = files.get(row["statement_id"]) or (None, Origin(row["statement_id"], 0))
         origin = file._replace(position=row["position"], line_no=row["line_no"])
@@ -322,6 +328,7 @@ def _record(row: Row, head: Entry, files: Mapping[int, tuple[str, Origin]]) -> R
         origin=origin,
         pin=row["pin"] and ManualMatch(*row["pin"]),
         decision=decision and ManualAllocation(tuple(Share(*share) for share in decision[0]), decision[1]),
+        payout=payout and PayoutMatch(tuple(payout[0]), ArrivedBy(payout[1]), payout[2]),
         transaction_id=head.id,
         rule=row["rule"] and MatchedBy(row["rule"]),
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from closeout.movements import Kind, Timing
 from closeout.orders.ledger.entries import Entry
-from closeout.orders.ledger.records import AllocatedBy, Record, Share
+from closeout.orders.ledger.records import AllocatedBy, Record, Share, payout_match_of
 
 _BEST_TIMED = {None: 0, Timing.DAY: 1, Timing.UNSTATED: 2}
 
@@ -58,6 +58,11 @@ class Transaction:
     @property
     def related_ids(self) -> set[str]:
         return {one for record in self.records for one in (*record.related_ids, *record.ids)} - self.ids
+
+    @property
+    def is_payout(self) -> bool:
+        """Whether it is allocated to a gateway's payout."""
+        return any(allocation.rule == AllocatedBy.PAYOUT for allocation in self.allocations)
 
     @property
     def best_timed(self) -> Record:
@@ -119,8 +124,11 @@ def allocate(transaction: Transaction, earlier: Sequence[Allocation] = ()) -> li
     They are also kept if they paid exactly their orders' prices, and more orders have named the same attempt since.
     """
     amount_minor, records = transaction.amount_minor, transaction.itemised
+    payout = payout_match_of(records)
     if decision := next((record.decision for record in reversed(records) if record.decision), None):
         wanted = [Allocation(*share, AllocatedBy.PERSON) for share in decision.shares]
+    elif payout and payout.payouts and payout.by:
+        wanted = []
     elif len(records) > 1 and transaction.is_combined:
         wanted = _by_shares(transaction)
     else:
@@ -134,6 +142,8 @@ def allocate(transaction: Transaction, earlier: Sequence[Allocation] = ()) -> li
         if record and not all(record.kind == Kind.PAYMENT and one[:2] in record.naming.orders for one in earlier):
             earlier = ()  # it was a cart's money, whose other orders had not arrived yet
         wanted = [Allocation(*share, record.naming.rule if record else None) for share in shares] or list(earlier)
+    if payout and payout.payouts and not wanted:
+        return [Allocation(None, amount_minor, AllocatedBy.PAYOUT, is_allocated=False)]
     allocations, left_minor = [], amount_minor
     for allocation in wanted:
         if (given_minor := min(allocation.amount_minor, left_minor)) or not amount_minor:

@@ -25,7 +25,7 @@ ledger = Table(
     Column("part_of", BigInteger),  # the transaction's first row; null in that row, whose id is the transaction's
     Column("whole_minor", BigInteger),  # the transaction's amount, where it has several rows
     Column("timing", Text),  # a `Timing`; null is an exact time
-    Column("rule", Text),  # the `AllocatedBy` that chose the order; null where the reporter named it
+    Column("rule", Text),  # the `AllocatedBy` that chose the order or the payout; null where the reporter named it
     Column("has_provider_id", Boolean, nullable=False, server_default=false()),  # from a route other than a statement
     Column("in_total_of", BigInteger),  # the statement whose running total of refunds includes this one
     one_of("kind", Kind),
@@ -64,6 +64,7 @@ records = Table(
     Column("more_ids", Json),
     Column("pin", Json),  # a person's match: a `Pin`
     Column("decision", Json),  # a person's allocation: a `Decision`
+    Column("payout", Json),  # the payouts that a bank's credit is: a `PayoutMatch`
     sqlite_with_rowid=False,
 )
 

@@ -1,0 +1,38 @@
+"""Payouts: what each gateway sent to the bank, and what became of it."""
+
+from enum import StrEnum
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Table, Text, UniqueConstraint
+
+from closeout.store.columns import Instant, Name, id_column, metadata
+
+
+class PayoutStatus(StrEnum):
+    IN_TRANSIT = "in_transit"
+    ARRIVED = "arrived"
+    DIFFERS = "differs"  # from its lines, or from what the bank received
+    MISSING = "missing"
+    RETURNED = "returned"  # it failed or was reversed, so the bank is to receive nothing
+
+
+# Worked out from the gateways' statements and the bank's credits. A credit's own records say which payout it is.
+payouts = Table(
+    "payouts",
+    metadata,
+    id_column(),
+    Column("account", Name, nullable=False),
+    Column("payout_id", Name, nullable=False),
+    Column("currency", Name, nullable=False),
+    Column("at", Instant, nullable=False),
+    Column("amount_minor", BigInteger, nullable=False),  # as it was sent
+    Column("returned_minor", BigInteger, nullable=False),  # what went back to the gateway
+    Column("is_listed", Boolean, nullable=False),  # false while only its lines name it, and give it its amount
+    Column("lines", BigInteger, nullable=False),
+    Column("lines_minor", BigInteger),  # their net sum; null if no file says which lines it is made of
+    Column("status", Text, nullable=False),
+    Column("arrived_minor", BigInteger),  # null until the bank has a credit for it in its currency
+    Column("arrived_at", Instant),
+    UniqueConstraint("account", "payout_id", "currency"),
+    Index("payouts_by_time", "at"),
+    sqlite_autoincrement=True,
+)
