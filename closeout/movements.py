@@ -18,6 +18,15 @@ class Kind(StrEnum):
     CHARGEBACK_REVERSAL = "chargeback_reversal"  # a dispute that was won
 
 
+class BalanceKind(StrEnum):
+    """A change of the money that a gateway holds for the shop, other than an order's money."""
+
+    FEE = "fee"  # that stands alone
+    PAYOUT = "payout"
+    PAYOUT_REVERSAL = "payout_reversal"  # a payout that failed or came back
+    OTHER = "other"  # a reserve, a top-up, a conversion, a purchase
+
+
 class Route(StrEnum):
     """How a report reached us. Two ids from one route are two movements; from two routes they may be one."""
 

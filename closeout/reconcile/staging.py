@@ -85,7 +85,7 @@ class Loader:
         return of_our_apps and (not self._prefix or all(map(str.startswith, order_nos, repeat(self._prefix))))
 
     def _of_payments(self, payments: PaymentBatch) -> Rows:
-        line_nos, order_nos, ids, amounts, currency, times, _, date_only = payments
+        line_nos, order_nos, ids, amounts, currency, times, _, date_only, _ = payments
         kind, first_ms = Kind.PAYMENT.value, min(times)
         if self._day(first_ms) == self._day(max(times)):
             self._add(first_ms, currency, kind, len(amounts), sum(amounts))

@@ -144,6 +144,7 @@ class ImportedStatement(NamedTuple):
     withdrawn_by: str | None
     withdrawn_for: str | None
     withdrawn_at: datetime | None
+    fees_read: str | None
 
     @property
     def status(self) -> str:

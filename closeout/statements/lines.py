@@ -7,11 +7,42 @@ from typing import Literal, NamedTuple
 from closeout.clock import from_ms
 from closeout.errors import Invalid
 from closeout.money import format_money
-from closeout.movements import Kind, Movement
+from closeout.movements import BalanceKind, Kind, Movement
 
 DEBIT = "debit"  # the `raw_type` of a bank's debit
 MAX_LINE_TEXT = 2000  # characters of a line's `text` that are kept
 MAX_PAYER = 140  # as in ISO 20022
+
+
+class Settlement(NamedTuple):
+    """What a line did to the money that the gateway holds for the shop, in the currency in which it holds it."""
+
+    currency: str
+    gross_minor: int  # negative where money leaves; 0 for a fee that stands alone
+    fee_minor: int | None = None  # negative where a fee is returned; None if the row states none
+    payout_id: str | None = None  # of the payout that the line is, or is part of
+    kind: BalanceKind | None = None  # only in a line that moves no order's money
+    due_ms: int | None = None  # when the gateway expects that payout to reach the bank
+    is_excerpt: bool = False  # the file may list only some of that payout's lines
+    related_id: str | None = None  # the trade whose own fee this is, or another id by which a bank may name this payout
+
+    @property
+    def net_minor(self) -> int:
+        return self.gross_minor - (self.fee_minor or 0)
+
+
+class Settlements(NamedTuple):
+    """The settlements of a `PaymentBatch`, by column. They are in the batch's currency."""
+
+    gross_minor: Sequence[int]
+    fees_minor: Sequence[int | None]
+    payout_ids: Sequence[str]  # "" for none
+
+    def part(self, rows: slice) -> "Settlements":
+        return Settlements(*(column[rows] for column in self))
+
+    def of_row(self, place: int, currency: str) -> Settlement:
+        return Settlement(currency, self.gross_minor[place], self.fees_minor[place], self.payout_ids[place] or None)
 
 
 class Line(NamedTuple):
@@ -39,6 +70,7 @@ class Line(NamedTuple):
     # Money that left a bank account. Although `kind` is None, the line has its ids, amount, currency and time, so it
     # can be paired with a recorded refund: `line._replace(kind=Kind.REFUND).movement()`.
     debit: bool = False
+    settlement: Settlement | None = None  # None if the file says nothing of it, or the row changes no balance
 
     @property
     def shown_kind(self) -> str:
@@ -78,14 +110,14 @@ class PaymentBatch(NamedTuple):
     times_ms: Sequence[int]
     app_ids: Sequence[str]  # "" for none
     date_only: bool = False
+    settlements: Settlements | None = None
 
     def one_by_one(self) -> Iterator[Line]:
         columns = (self.lines, self.order_nos, self.ids, self.amounts_minor, self.times_ms, self.app_ids)
-        for line, order_no, one_id, amount, at_ms, app_id in zip(*columns, strict=True):
-            money = (amount, self.currency, at_ms)
-            yield Line(
-                line, Kind.PAYMENT, order_no, (one_id,), (), *money, app_id=app_id or None, date_only=self.date_only
-            )
+        for place, (line, order_no, one_id, amount, at_ms, app_id) in enumerate(zip(*columns, strict=True)):
+            said = line, Kind.PAYMENT, order_no, (one_id,), (), amount, self.currency, at_ms
+            settlement = self.settlements and self.settlements.of_row(place, self.currency)
+            yield Line(*said, app_id=app_id or None, date_only=self.date_only, settlement=settlement)
 
 
 @dataclass(slots=True)

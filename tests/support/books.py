@@ -26,6 +26,7 @@ _KEPT = (
     "statements",
     "statement_totals",
     "statement_debits",
+    "balance_lines",
 )
 _numbers = count(1)
 

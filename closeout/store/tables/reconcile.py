@@ -118,6 +118,7 @@ statements = Table(
     Column("withdrawn_by", Text),
     Column("withdrawn_for", Text),  # their reason
     Column("withdrawn_at", Instant),  # null until its last line is out
+    Column("fees_read", Text),  # a `FeesRead`; null until its `balance_lines` are in
     UniqueConstraint("account", "sha256", "said_day", "reading"),
     Index("statements_by_end", "covers_until"),
 )
