@@ -25,10 +25,14 @@ payouts = Table(
     Column("currency", Name, nullable=False),
     Column("at", Instant, nullable=False),
     Column("amount_minor", BigInteger, nullable=False),  # as it was sent
-    Column("returned_minor", BigInteger, nullable=False),  # what went back to the gateway
+    Column("fee_minor", BigInteger, nullable=False),  # for sending it
+    Column("due_at", Instant),  # when the gateway expects it to reach the bank
+    Column("returned_at", Instant),  # when it failed or was reversed
+    Column("bank_reference", Name),  # another id by which a bank's text may name it
+    Column("statement_id", BigInteger, nullable=False),
     Column("is_listed", Boolean, nullable=False),  # false while only its lines name it, and give it its amount
     Column("lines", BigInteger, nullable=False),
-    Column("lines_minor", BigInteger),  # their net sum; null if no file says which lines it is made of
+    Column("lines_minor", BigInteger),  # their net sum, less that fee; null unless a file lists them all
     Column("status", Text, nullable=False),
     Column("arrived_minor", BigInteger),  # null until the bank has a credit for it in its currency
     Column("arrived_at", Instant),

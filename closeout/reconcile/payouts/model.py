@@ -21,7 +21,11 @@ class Payout(NamedTuple):
     currency: str
     at: datetime
     amount_minor: int
-    returned_minor: int
+    fee_minor: int
+    due_at: datetime | None
+    returned_at: datetime | None
+    bank_reference: str | None
+    statement_id: int
     is_listed: bool
     lines: int
     lines_minor: int | None
@@ -32,7 +36,7 @@ class Payout(NamedTuple):
     @property
     def due_minor(self) -> int:
         """What the bank should receive."""
-        return max(self.amount_minor - self.returned_minor, 0)
+        return 0 if self.returned_at else self.amount_minor
 
 
 @dataclass(frozen=True, slots=True)
