@@ -215,6 +215,7 @@ delivery_log = Table(
     Column("outcome", Text, nullable=False),
     Column("status", Integer),  # the shop's HTTP status, if it answered
     Column("cause", Text),
+    Column("cause_params", Json),
     Index("delivery_log_by_order", "order_id"),
 )
 

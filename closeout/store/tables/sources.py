@@ -78,6 +78,15 @@ source_problems = Table(
     sqlite_with_rowid=False,
 )
 
+# Orders that Closeout has had the shop mark paid. `shop.sources.echoes` explains them.
+source_echoes = Table(
+    "source_echoes",
+    metadata,
+    Column("order_no", Name, primary_key=True),
+    Column("earlier_ids", Json, nullable=False),  # of the payments that the shop had before the call
+    Column("payment_id", Name),  # of the one that the call made; null while it is expected
+)
+
 # Due orders whose reread in the shop's database has failed.
 rereads = Table(
     "rereads",
