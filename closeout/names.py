@@ -23,6 +23,15 @@ def checked_name(text: str, max_length: int = MAX_LENGTH) -> str:
     return text
 
 
+def checked_timer_name(text: str) -> str:
+    """Return a timer's name, which must also be usable as the last part of a URL's path."""
+    if "/" in checked_name(text) or text in (".", ".."):
+        raise Invalid(
+            "invalid_name", "%(value)r cannot name a timer: it must have no slash, and not be . or ..", value=text
+        )
+    return text
+
+
 _NOT_IN_A_WORD = re.compile(r"[\W_]+")
 _SPELT_UMLAUT = re.compile("(?<=[AOU])E")
 

@@ -20,6 +20,7 @@ from closeout.orders.evaluation import shortfall_minor
 from closeout.orders.ledger.entries import Entry, find_entries
 from closeout.orders.ledger.storage import with_records
 from closeout.orders.model import Order, get_order
+from closeout.orders.named_timers import NamedTimer, read_timers
 from closeout.services.audit.search import AuditFilter, AuditRow, search
 from closeout.settings.model import BACKENDS
 from closeout.shop.delivery.queue import failing_delivery
@@ -115,6 +116,7 @@ class OrderDetails:
     likely_payments: list[Suggestion]
     shortfall_minor: int
     attempts: list[Row[*tuple[Any, ...]]]
+    timers: list[NamedTimer]
     failures: list[Failure]
     failing_event_type: str | None
     open_cases: list[Case]
@@ -135,6 +137,7 @@ def read_order_details(tx: Tx, reader: Reader, order_no: str) -> OrderDetails:
         likely_payments=likely_payments(tx, order),
         shortfall_minor=shortfall_minor(order),
         attempts=list(tx.conn.execute(select(attempts).where(attempts.c.order_id == order.id).order_by(attempts.c.id))),
+        timers=read_timers(order.timers),
         failures=list_failures(tx, FailureFilter(order_id=order.id), limit=MAX_ATTEMPTS),
         failing_event_type=delivery.document["type"] if (delivery := failing_delivery(tx, order.id)) else None,
         open_cases=[case for case in cases_of_orders(tx, [order_no]) if case.resolved_at is None],

@@ -27,6 +27,8 @@ _AT_REST = (
     (orders.c.state != State.PENDING.value)
     & orders.c.deadline.is_(None)
     & orders.c.wait.is_(None)
+    & orders.c.alarm_at.is_(None)
+    & orders.c.alarm_parked_at.is_(None)
     & orders.c.source.is_(None)
     & ~exists().where(cases.c.order_no == orders.c.order_no, IS_OPEN)
     & ~exists().where(deliveries.c.order_id == orders.c.id)

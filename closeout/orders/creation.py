@@ -12,10 +12,12 @@ from sqlalchemy import select, union
 from closeout.clock import MILLISECOND, to_ms
 from closeout.errors import Conflict, Invalid
 from closeout.names import fold
+from closeout.orders.alarms import alarm_terms, begin_alarms
 from closeout.orders.attempts import NewAttempt, store_attempts
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.ledger.records import text_alias
 from closeout.orders.model import LIVE
+from closeout.orders.named_timers import NamedTimer
 from closeout.orders.payments import recompute_money
 from closeout.services.accounts import check_account
 from closeout.services.audit import log as audit
@@ -52,6 +54,7 @@ class NewOrder:
     imported: bool = False
     source: str | None = None
     watched: bool = False
+    timers: Sequence[NamedTimer] = ()
 
     def fingerprint(self) -> int:
         """Hash the order as it was sent, so that a repeat is recognised even after an amendment or an extension."""
@@ -59,6 +62,7 @@ class NewOrder:
         terms = (self.timeout and self.timeout // MILLISECOND, _ms(self.deadline), self.policy or "default")
         metadata = json.dumps(self.metadata, sort_keys=True) if self.metadata else None
         sent = ascii((self.amount_minor, self.currency, terms, self.account, attempts, metadata, str(self.state)))
+        sent += ascii(sorted((one.name, one.deadline_ms) for one in self.timers)) if self.timers else ""
         return int.from_bytes(hashlib.blake2b(sent.encode(), digest_size=8).digest(), signed=True)
 
 
@@ -71,6 +75,7 @@ class _Terms(NamedTuple):
     grace_ms: int
     late_payment: str
     reopen_limit_ms: int
+    alarm_terms: str | None
 
 
 # In the order of `_row`.
@@ -114,7 +119,9 @@ def policy_named(settings: Settings, name: str | None) -> Policy:
 def _terms_of(name: str | None, policy: Policy) -> _Terms:
     shipment_ms, receipt_ms = (span // MILLISECOND if span else None for span in (policy.shipment, policy.receipt))
     grace_ms, reopen_limit_ms = policy.grace // MILLISECOND, policy.reopen_limit // MILLISECOND
-    return _Terms(name or "default", shipment_ms, receipt_ms, grace_ms, policy.late_payment.value, reopen_limit_ms)
+    alarms = as_json(terms) if (terms := alarm_terms(policy)) else None
+    late_payment = policy.late_payment.value
+    return _Terms(name or "default", shipment_ms, receipt_ms, grace_ms, late_payment, reopen_limit_ms, alarms)
 
 
 def _row(new: NewOrder, terms: _Terms, given_ms: int, now_ms: int, has_attempts: bool) -> tuple[object, ...]:
@@ -173,9 +180,16 @@ def create_orders(tx: Tx, batch: Sequence[NewOrder]) -> list[str]:
     audit.record_changes(tx, ids.values(), audit.AuditEntry("order.created", reason=reason), before=None)
     if timed := [ids[new.order_no] for new in fresh if not new.watched]:
         queue_arming(tx, timed)
+    if with_alarms := {ids[new.order_no]: new.timers for new in fresh if _has_alarms(tx.settings, new)}:
+        begin_alarms(tx, with_alarms)
     claim_early_money(tx, {*ids, *(one.reference for listed in attempts.values() for one in listed)})
     evaluate_orders(tx, [ids[new.order_no] for new in fresh if new.amount_minor == 0])  # a free order is paid at once
     return list(attempts)
+
+
+def _has_alarms(settings: Settings, new: NewOrder) -> bool:
+    policy = policy_named(settings, new.policy)
+    return bool(new.timers or ((policy.remind_before or policy.timers) and not new.watched))
 
 
 def new_among(tx: Tx, batch: Sequence[NewOrder]) -> list[NewOrder]:

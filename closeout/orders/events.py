@@ -5,7 +5,7 @@ feed and webhooks. After a restore, webhooks and the feed are held back for as l
 """
 
 from collections import namedtuple
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from sqlalchemy import BigInteger, Boolean, Text, bindparam, select
 
 from closeout.clock import rfc3339, to_ms
+from closeout.orders.named_timers import read_timers
 from closeout.orders.pauses import EVERYTHING, pauses_in_force
 from closeout.store import Store, Tx
 from closeout.store.facts import read_fact, write_fact
@@ -29,19 +30,24 @@ class EventType(StrEnum):
     REOPEN_REQUESTED = "order.reopen_requested"
     REOPENED = "order.reopened"
     REFUND_DUE = "order.refund_due"
+    REMINDER = "order.reminder"
+    TIMER = "order.timer"
 
 
+# These announce no change of the order, so the shop has nothing to refuse.
+ALARM_EVENTS = (EventType.REMINDER, EventType.TIMER)
 # These are delivered first, because a buyer is waiting for them. Nobody waits for a close or a completion.
 _URGENT = (EventType.PAID, EventType.REOPEN_REQUESTED, EventType.REOPENED, EventType.REFUND_DUE)
 _SHOP_FACT = "shop_listens"
 
 _INSERT = events.insert().from_select(
-    ["public_id", "type", "at", "refund_due_minor", "order_id", *SNAPSHOT],
+    ["public_id", "type", "at", "refund_due_minor", "details", "order_id", *SNAPSHOT],
     select(
         RandomId(),
         bindparam("event_type", type_=Text),
         NOW,
         bindparam("owed", type_=BigInteger),
+        bindparam("particulars", type_=events.c.details.type),
         orders.c.id,
         *(orders.c[name] for name in SNAPSHOT),
     ).where(among_ids(orders.c.id, "ids")),
@@ -57,9 +63,25 @@ _QUEUE = Prepared(
 )
 
 
-def emit(tx: Tx, order_ids: Collection[int], event_type: EventType, *, refund_due_minor: int | None = None) -> None:
-    """Write an event for each of these locked orders, with a snapshot of the order, and queue any webhooks."""
-    values = {"ids": order_ids, "event_type": event_type.value, "now": tx.now_ms, "owed": refund_due_minor}
+def emit(
+    tx: Tx,
+    order_ids: Collection[int],
+    event_type: EventType,
+    *,
+    refund_due_minor: int | None = None,
+    details: Mapping[str, object] | None = None,
+) -> None:
+    """Write an event for each of these locked orders, with a snapshot of the order, and queue any webhooks.
+
+    `details` are further fields of the event's `data`.
+    """
+    values = {
+        "ids": order_ids,
+        "event_type": event_type.value,
+        "now": tx.now_ms,
+        "owed": refund_due_minor,
+        "particulars": details,
+    }
     if shop_listens(tx):
         _QUEUE.run(tx.conn, ids=_EMIT_RETURNING.column(tx.conn, **values), is_urgent=event_type in _URGENT)
     else:
@@ -113,12 +135,13 @@ def order_document(order: Any, now: datetime) -> Document:
         "policy": order.policy,
         "account": order.account,
         "metadata": order.metadata or {},
+        "timers": [timer.document() for timer in read_timers(order.timers)],
     }
 
 
 def event_document(event: Any) -> Document:
     """Return the JSON form of an event. `event` is a row of SELECT_EVENTS."""
-    data = order_document(event, event.at)
+    data = order_document(event, event.at) | (event.details or {})
     if event.refund_due_minor is not None:
         data["refund_due_minor"] = event.refund_due_minor
     return {"id": f"evt_{event.public_id}", "type": event.type, "timestamp": rfc3339(event.at), "data": data}

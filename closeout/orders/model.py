@@ -60,6 +60,11 @@ class Order(NamedTuple):
     fingerprint: int | None
     metadata: dict[str, Any] | None
     written_off_minor: int
+    alarm_terms: dict[str, Any] | None
+    timers: list[dict[str, Any]] | None
+    remind_at: datetime | None
+    alarm_at: datetime | None
+    alarm_parked_at: datetime | None
 
 
 SELECT_ORDERS = select(*(orders.c[name] for name in Order._fields))
@@ -87,7 +92,7 @@ def find_orders(tx: Tx, *conditions: ColumnElement[bool], limit: int = BATCH, lo
 def get_order(tx: Tx, order_no: str, *, lock: bool = False) -> Order:
     for order in orders_by_number(tx, [order_no], lock=lock).values() if order_no.isprintable() else ():
         return order
-    raise NotFound("order_not_found", "There is no order %(order_no)r.", order_no=order_no[:80])
+    raise NotFound("order_not_found", "There is no order %(order_no)r.", field="order_no", order_no=order_no[:80])
 
 
 def find_typed_order(tx: Tx, typed: str) -> Order | None:

@@ -6,6 +6,7 @@ from datetime import datetime
 from sqlalchemy import BigInteger, ColumnElement, Text, Update, bindparam, case, literal, null, type_coerce
 
 from closeout.clock import to_ms
+from closeout.orders.alarms import HAS_ALARMS, follow_change
 from closeout.orders.events import EventType, emit
 from closeout.services.audit import log as audit
 from closeout.store import Tx
@@ -24,7 +25,7 @@ DEADLINE: Milliseconds = type_coerce(orders.c.deadline, BigInteger)
 _NOT_CLOSED = dict.fromkeys(
     ("closed_at", "close_reason", "closed_by", "ended_state", "ended_deadline", "late", "reopen_by", "reopen_deadline")
 ) | {"late_payments": 0}
-_CHANGED = (orders.c.id, orders.c.order_no)
+_CHANGED = (orders.c.id, orders.c.order_no, HAS_ALARMS)
 _OFF_TIMER = dict.fromkeys(("deadline", "due_at", "wait", "review_at"))
 
 
@@ -45,21 +46,25 @@ def change(
     *,
     event: EventType | None = None,
     arm: bool = True,
+    undoes: bool = False,
 ) -> dict[int, str]:
     """Change those of `ids` that are in the state `before`, and write their audit rows and events.
 
     Each table gets one statement for the whole batch. Pass `arm=False` if the orders' timers have fired, so that the
-    backends need no update. Returns the numbers of the changed orders, by id.
+    backends need no update, and `undoes=True` if the change takes back the one that led to `before`. Returns the
+    numbers of the changed orders, by id.
     """
     if not ids:
         return {}
     given = {"ids": ids, "before": str(before), "now": tx.now_ms, "actor": tx.actor.name}
     if isinstance(values, PreparedChange):
-        changed, values = dict(values.update.run(tx.conn, **given)), values.values
+        rows, values = values.update.run(tx.conn, **given), values.values
     else:
-        changed = {row.id: row.order_no for row in update_and_read(tx.conn, _update(values), *_CHANGED, params=given)}
-    if changed:
+        rows = list(update_and_read(tx.conn, _update(values), *_CHANGED, params=given))
+    if changed := {order_id: order_no for order_id, order_no, _ in rows}:
         audit.record_changes(tx, changed, why, before=before)
+        if "due_at" in values and (with_alarms := [order_id for order_id, _, has_alarms in rows if has_alarms]):
+            follow_change(tx, with_alarms, before, undoes=undoes)
         if event:
             emit(tx, changed, event)
         if arm and "due_at" in values:

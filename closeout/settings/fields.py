@@ -75,6 +75,7 @@ DurationOrOff = Annotated[timedelta | None, BeforeValidator(_duration_or_off)]
 # The value itself, "env:NAME" or "file:PATH" (from the data folder). It prints as asterisks.
 Secret = Annotated[SecretStr, BeforeValidator(resolved_secret)]
 Zone = Annotated[ZoneInfo, BeforeValidator(_zone)]
-# A TOML list, or text with commas.
+# Each is a TOML list, or text with commas.
+Durations = Annotated[tuple[Duration, ...], BeforeValidator(_list)]
 TextList = Annotated[tuple[str, ...], BeforeValidator(_list)]
 WebUrl = Annotated[str, AfterValidator(checked_web_url)]

@@ -5,6 +5,8 @@ An order is parked (taken off its timer) for one of three reasons:
 - A held reconciliation run would change it. It is released when the brake is lifted.
 - A pause covers it. After the pause, the backlog is drained at the rate that was chosen.
 - The API is down, and nothing else could report its payment. It is released after the catch-up time.
+
+An alarm that comes due during a pause is parked too, and drained after the pause's orders.
 """
 
 from collections.abc import Collection
@@ -14,8 +16,9 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, exists, false, func, or_, select, true
 
 from closeout.clock import to_ms
+from closeout.orders.alarms import reset_alarms
 from closeout.orders.attempts import unqueue_attempts
-from closeout.orders.model import BATCH, find_orders
+from closeout.orders.model import BATCH, find_orders, orders_by_id
 from closeout.orders.pauses import EVERYTHING, Pause, all_pauses, pauses_in_force
 from closeout.orders.transition import annotate, on_timer
 from closeout.store import Actor, Store, Tx
@@ -108,7 +111,7 @@ def drain(store: Store, *, credit_ms: int = _MOST_CREDIT_MS) -> int:
     with store.write(Actor.system("drain")) as tx:
         tx.lock_names([pauses.name])
         listed = all_pauses(tx)
-        free = _PARKED & ~in_pause_scopes(*(pause.scope for pause in listed if pause.drained_to is None))
+        free = ~in_pause_scopes(*(pause.scope for pause in listed if pause.drained_to is None))
         return sum(_drain_pause(tx, pause, free, credit_ms) for pause in listed)
 
 
@@ -119,16 +122,27 @@ def _drain_pause(tx: Tx, pause: Pause, free: ColumnElement[bool], credit_ms: int
     allowed = min(BATCH, (tx.now_ms - since_ms) * pause.drain_per_second // 1000)
     if allowed <= 0:
         return 0
-    parked = find_orders(tx, free, in_pause_scopes(pause.scope), limit=allowed, lock=True)
-    annotate(tx, [order.id for order in parked], on_timer())
+    released = _unpark(tx, free & in_pause_scopes(pause.scope), allowed)
     still_resumed = (pauses.c.scope == pause.scope) & pauses.c.drained_to.is_not(None)
-    if len(parked) < allowed:
+    if released < allowed:
         tx.conn.execute(pauses.delete().where(still_resumed))
         _end_back_offs(tx, pause.scope)
     else:
         spent_to_ms = since_ms + allowed * 1000 // pause.drain_per_second
         tx.conn.execute(pauses.update().where(still_resumed).values(drained_to=spent_to_ms))
-    return len(parked)
+    return released
+
+
+def _unpark(tx: Tx, which: ColumnElement[bool], limit: int) -> int:
+    """Put up to `limit` parked timeouts and alarms back on their timers, and return how many."""
+    parked = find_orders(tx, _PARKED, which, limit=limit, lock=True)
+    annotate(tx, [order.id for order in parked], on_timer())
+    # In the order of their own index: by id, the planner would walk the whole table.
+    with_alarms = select(orders.c.id).where(orders.c.alarm_parked_at.is_not(None), which)
+    with_alarms = with_alarms.order_by(orders.c.alarm_parked_at, orders.c.id).limit(limit - len(parked))
+    ids = tx.conn.scalars(with_alarms).all()
+    reset_alarms(tx, orders_by_id(tx, ids, lock=True))
+    return len(parked) + len(ids)
 
 
 def _end_back_offs(tx: Tx, scope: str) -> None:

@@ -1,20 +1,31 @@
-"""Handling a backend's firing: run the close path, and count the backend's lag whether or not it fired first."""
+"""Handling a backend's firing: time orders out, ring their alarms, and count its lag whether or not it was first."""
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from sqlalchemy import BigInteger, bindparam, select, type_coerce
+from sqlalchemy import bindparam, select
 
 from closeout.errors import Unavailable
-from closeout.store import Actor, Store
+from closeout.store import Actor, Store, Tx
 from closeout.store.prepared import Prepared
 from closeout.store.sql import among_param, has_come
 from closeout.store.tables.orders import orders
 from closeout.timeouts.clock_jumps import ClockWatch
 from closeout.timeouts.closing import RESULTS, Outcome, time_out
-from closeout.timers.arming import LAZY, SCAN, Timer, queue_again, scan_wait_ms, timer_backends
+from closeout.timeouts.ringing import ring
+from closeout.timers.arming import (
+    ALARM_KEYS,
+    DUE_MS,
+    LAZY,
+    SCAN,
+    Timer,
+    order_ids_by_kind,
+    queue_again,
+    scan_wait_ms,
+    timer_backends,
+)
 from closeout.timers.backends import LagCounter
 
 log = logging.getLogger(__name__)
@@ -25,11 +36,16 @@ LOCKED_BACK_OFF_MS = 500
 LONGEST_BACK_OFF_MS = 60_000
 _NUMBERS_PER_LINE_CHARACTERS = 2800  # log lines of over 4,096 bytes can interleave between processes
 
-_DUE_MS = type_coerce(orders.c.due_at, BigInteger)
-_OF_IDS = select(orders.c.id, _DUE_MS).where(among_param(orders.c.id, "ids"))
-_TIMED = Prepared(_OF_IDS.where(_DUE_MS + 0 > 0))
-_ONE_DUE = Prepared(_OF_IDS.where(has_come(_DUE_MS)).limit(1))
-_BY_NUMBER = select(orders.c.id, _DUE_MS).where(orders.c.order_no == bindparam("order_no"))
+_OF_IDS = {base: select(orders.c.id + base, ms).where(among_param(orders.c.id, "ids")) for base, ms in DUE_MS.items()}
+_TIMED = {base: Prepared(_OF_IDS[base].where(ms + 0 > 0)) for base, ms in DUE_MS.items()}
+_ONE_DUE = {base: Prepared(_OF_IDS[base].where(has_come(ms)).limit(1)) for base, ms in DUE_MS.items()}
+_BY_NUMBER = select(orders.c.id, *DUE_MS.values()).where(orders.c.order_no == bindparam("order_no"))
+
+
+def _read_timers(tx: Tx, queries: Mapping[int, Prepared], keys: Collection[int]) -> list[Timer]:
+    """Run the query of each kind of timer that is among these keys."""
+    kinds = order_ids_by_kind(keys).items()
+    return [Timer(*row) for base, ids in kinds if ids for row in queries[base].run(tx.conn, ids=ids, now=tx.now_ms)]
 
 
 class Firing:
@@ -51,52 +67,58 @@ class Firing:
         self._won_last_time = False
 
     def fire(self, timers: Sequence[Timer]) -> None:
-        """Time out the orders of an armed backend's timers. Re-arm the early or locked ones after a back-off."""
-        reached_ms, to_try = self._read_time_and_ids(timers)
+        """Act on an armed backend's timers. Re-arm the early or locked ones after a back-off."""
+        reached_ms, to_try = self._read_time_and_keys(timers)
         ahead = [timer for timer in timers if timer.due_ms > reached_ms]
         if hold_ms := max((ms for one in ahead if (ms := one.due_ms - reached_ms) <= HOLD_MS), default=0):
             time.sleep(hold_ms / 1000)
-            _, to_try = self._read_time_and_ids(timers)
+            _, to_try = self._read_time_and_keys(timers)
         self._lag_counter.alive(
             self._backend, reached_ms, first if timers and (first := min(timers)).is_probe else None
         )
         if early := [timer for timer in ahead if timer.due_ms > reached_ms + hold_ms]:
             self._lag_counter.fired_early(self._backend, len(early))
         on_time = [timer for timer in timers if timer.due_ms <= reached_ms + hold_ms and timer.order_id > 0]
-        outcome = self._close(on_time, to_try, reached_ms)
-        passed_over = set(to_try).difference(outcome.numbers)  # locked by another transaction, or not due any more
+        _, passed_over = self._act(on_time, to_try, reached_ms)
         if in_vain := early + [timer for timer in on_time if timer.order_id in passed_over]:
             self._arm_again(in_vain)
 
     def close_due(self, timers: Sequence[Timer]) -> Outcome:
-        """Time out the orders that a polling backend found. Nothing is re-armed, since it will find the rest again."""
-        reached_ms, to_try = self._read_time_and_ids(timers)
-        return self._close(timers, to_try, reached_ms)
+        """Act on the timers that a polling backend found. Nothing is re-armed, since it will find the rest again."""
+        reached_ms, to_try = self._read_time_and_keys(timers)
+        return self._act(timers, to_try, reached_ms)[0]
 
-    def _read_time_and_ids(self, timers: Sequence[Timer]) -> tuple[int, list[int]]:
-        """Return the time and the timers' order ids, or no ids if none is due, so that a late backend takes no lock."""
-        ids = [timer.order_id for timer in timers if timer.order_id > 0]
+    def _read_time_and_keys(self, timers: Sequence[Timer]) -> tuple[int, list[int]]:
+        """Return the time and the timers' keys, or no keys if none is due, so that a late backend takes no lock."""
+        keys = [timer.order_id for timer in timers if timer.order_id > 0]
         with self._store.read() as tx:
             now_ms = self._watch.read_clock(tx) if self._watch else tx.now_ms
-            return now_ms, ids if ids and (self._won_last_time or _ONE_DUE.run(tx.conn, ids=ids, now=now_ms)) else []
+            return now_ms, keys if self._won_last_time or _read_timers(tx, _ONE_DUE, keys) else []
 
-    def _close(self, timers: Sequence[Timer], order_ids: Sequence[int], reached_ms: int) -> Outcome:
-        outcome = time_out(self._store, order_ids, self._actor) if order_ids else Outcome()
-        self._won_last_time = bool(outcome.won)
+    def _act(self, timers: Sequence[Timer], keys: Sequence[int], reached_ms: int) -> tuple[Outcome, set[int]]:
+        """Time out and ring for these keys. Return what became of the timeouts, and the keys that were passed over.
+
+        A key is passed over if another transaction has locked its order, or if it is not due any more.
+        """
+        ids = order_ids_by_kind(keys)
+        outcome = time_out(self._store, ids[0], self._actor)
+        rung = ring(self._store, ids[ALARM_KEYS], self._actor)
+        won = outcome.won + [ALARM_KEYS + order_id for order_id in rung.won]
+        self._won_last_time = bool(won)
         self._lag_counter.fired(self._backend, timers, reached_ms)
-        self._lag_counter.count(self._backend, won=len(outcome.won))
+        self._lag_counter.count(self._backend, won=len(won))
         if self._backend == SCAN:
-            self._count_rescues(timers, outcome.won, reached_ms)
+            self._count_rescues(timers, won, reached_ms)
         self._log(outcome)
-        return outcome
+        return outcome, set(keys).difference(outcome.numbers, won, (ALARM_KEYS + one for one in rung.put_off))
 
     def _arm_again(self, timers: Sequence[Timer]) -> None:
-        """Queue these timers to be armed again after a back-off, unless their order's `due_at` has changed."""
+        """Queue these timers to be armed again after a back-off, unless their time has changed."""
         fired = set(timers)
         with self._store.read() as tx:
             again = {
                 key: tx.now_ms + min(max(due_ms - tx.now_ms, LOCKED_BACK_OFF_MS), LONGEST_BACK_OFF_MS)
-                for key, due_ms in _TIMED.run(tx.conn, ids=[timer.order_id for timer in timers])
+                for key, due_ms in _read_timers(tx, _TIMED, [timer.order_id for timer in timers])
                 if (key, due_ms) in fired
             }
         if again:
@@ -121,14 +143,18 @@ class Firing:
 
 
 def read_lazily(store: Store, order_no: str) -> None:
-    """Time out this order if it is due and the backend `lazy` is on. Call it before the API reads one order."""
+    """Act on what is due for this order, if the backend `lazy` is on. Call it before the API reads one order."""
     if LAZY not in store.settings.backends:
         return
     with store.read() as tx:
-        row = tx.conn.execute(_BY_NUMBER, {"order_no": order_no}).first()
-        now_ms = tx.now_ms
-    if row and row[1] is not None and row[1] <= now_ms:
+        due = [
+            Timer(base + order_id, due_ms)
+            for order_id, *times_ms in tx.conn.execute(_BY_NUMBER, {"order_no": order_no}).all()
+            for base, due_ms in zip(DUE_MS, times_ms, strict=True)
+            if due_ms is not None and due_ms <= tx.now_ms
+        ]
+    if due:
         lag_counter = LagCounter()
         with suppress(Unavailable):  # the read can still be answered
-            Firing(store, LAZY, lag_counter).close_due([Timer(*row)])
+            Firing(store, LAZY, lag_counter).close_due(due)
             lag_counter.flush(store)

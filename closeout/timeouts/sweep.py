@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, bindparam, select, tuple_, type_coerce
+from sqlalchemy import BigInteger, bindparam, select, tuple_
 
 from closeout.clock import to_ms
 from closeout.orders.model import BATCH
@@ -26,22 +27,23 @@ from closeout.timeouts.firing import Firing
 from closeout.timeouts.inquiries.breaker import probe
 from closeout.timeouts.inquiries.worker import inquire_now
 from closeout.timeouts.source_check import reread_now
-from closeout.timers.arming import SCAN, Timer, scan_wait_ms
+from closeout.timers.arming import DUE_MS, SCAN, Timer, scan_wait_ms
 from closeout.timers.backends import LagCounter
 
 PASS_SECONDS = 45
 # A single pass cannot spread a drain over time, so it releases as many orders as a minute of draining would.
 _DRAIN_CREDIT_MS = 60_000
-_DUE_MS = type_coerce(orders.c.due_at, BigInteger)
-_DUE = Prepared(
-    select(orders.c.id, _DUE_MS)
-    .where(orders.c.due_at <= bindparam("until"), orders.c.id % bindparam("total") == bindparam("number"))
-    .where(
-        tuple_(_DUE_MS, orders.c.id) > tuple_(*(bindparam(name, type_=BigInteger) for name in ("after_ms", "after_id")))
+_AFTER = tuple_(*(bindparam(name, type_=BigInteger) for name in ("after_ms", "after_id")))
+_DUE = {
+    base: Prepared(
+        select(orders.c.id + base, due_ms)
+        .where(due_ms <= bindparam("until"), orders.c.id % bindparam("total") == bindparam("number"))
+        .where(tuple_(due_ms, orders.c.id) > _AFTER)
+        .order_by(due_ms, orders.c.id)
+        .limit(bindparam("limit"))
     )
-    .order_by(orders.c.due_at, orders.c.id)
-    .limit(bindparam("limit"))
-)
+    for base, due_ms in DUE_MS.items()
+}
 
 
 class SweepShard(NamedTuple):
@@ -60,10 +62,11 @@ class SweepResult:
 
 
 def due_timers(tx: Tx, until_ms: int, *, after: Timer | None = None, shard: SweepShard = WHOLE) -> list[Timer]:
-    """Return a batch of the orders due by `until_ms`, soonest first. Pass its last timer as `after` for the next."""
-    after_id, after_ms = after or (0, -(2**62))
-    rows = _DUE.run(tx.conn, until=until_ms, after_ms=after_ms, after_id=after_id, limit=BATCH, **shard._asdict())
-    return list(map(Timer._make, rows))
+    """Return a batch of the timers due by `until_ms`, soonest first. Pass its last timer as `after` for the next."""
+    after_key, after_ms = after or (0, -(2**62))
+    given = {"until": until_ms, "after_ms": after_ms, "limit": BATCH, **shard._asdict()}
+    rows = [row for base, due in _DUE.items() for row in due.run(tx.conn, after_id=after_key - base, **given)]
+    return list(map(Timer._make, sorted(rows, key=itemgetter(1, 0))[:BATCH]))
 
 
 def sweep(

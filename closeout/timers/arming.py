@@ -1,8 +1,8 @@
 """The arming queue, the lease on each backend, and which of the configured backends can run.
 
-A row is queued in the transaction that changes an order's `due_at`, and each backend's armer reads its own rows. One
-process at a time arms a backend: it leases the backend's row, and another takes over when the lease expires. Without
-Redis, the backends that need it are off.
+A row is queued in the transaction that changes an order's `due_at` or `alarm_at`, and each backend's armer reads its
+own rows. One process at a time arms a backend: it leases the backend's row, and another takes over when the lease
+expires. Without Redis, the backends that need it are off.
 """
 
 import shutil
@@ -10,7 +10,7 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import NamedTuple, Self
 
-from sqlalchemy import BigInteger, ColumnElement, bindparam, select, type_coerce
+from sqlalchemy import BigInteger, ColumnElement, bindparam, case, select, type_coerce
 
 from closeout.clock import MILLISECOND
 from closeout.errors import Unavailable
@@ -29,8 +29,23 @@ from closeout.store.writes import delete_batch, insert_new
 PROBE_EVERY_MS = 2900
 
 
+# An order has two timers. That of its timeout has the order's id as its key, and that of its alarm has the id plus
+# this. Keys stay below the present time in milliseconds, which the backend `rq` relies on.
+ALARM_KEYS = 10**12
+# The time of each kind of timer, by what its keys add to the order's id.
+DUE_MS = {0: type_coerce(orders.c.due_at, BigInteger), ALARM_KEYS: type_coerce(orders.c.alarm_at, BigInteger)}
+
+
+def order_ids_by_kind(keys: Collection[int]) -> dict[int, list[int]]:
+    """Return the ids of the orders that these timers belong to, under the keys of DUE_MS. Probes are left out."""
+    return {base: [key - base for key in keys if base < key < base + ALARM_KEYS] for base in DUE_MS}
+
+
 class Timer(NamedTuple):
-    """A request to check an order at `due_ms`, which promises nothing more. A probe has a negative `order_id`."""
+    """A request to check an order at `due_ms`, which promises nothing more.
+
+    To a backend, `order_id` is just the timer's key: see ALARM_KEYS. A probe's is negative.
+    """
 
     order_id: int
     due_ms: int
@@ -51,18 +66,23 @@ def next_probe_ms(after_ms: int) -> int:
     return (after_ms // PROBE_EVERY_MS + 1) * PROBE_EVERY_MS
 
 
-_QUEUE = Prepared(
-    armings.insert().from_select(
-        ["backend", "order_id"],
-        select(armed_backends.c.name, orders.c.id)
-        .join_from(orders, armed_backends, orders.c.due_at.is_not(None) | armed_backends.c.disarms)
-        .where(among_ids(orders.c.id, "ids")),
+_QUEUE = {
+    base: Prepared(
+        armings.insert().from_select(
+            ["backend", "order_id"],
+            select(armed_backends.c.name, orders.c.id + base)
+            .join_from(orders, armed_backends, due_ms.is_not(None) | armed_backends.c.disarms)
+            .where(among_ids(orders.c.id, "ids")),
+        )
     )
+    for base, due_ms in DUE_MS.items()
+}
+_TIMEOUT_MS, _ALARM_MS = (
+    select(due_ms).where(orders.c.id == armings.c.order_id - base).scalar_subquery() for base, due_ms in DUE_MS.items()
 )
-_DUE_MS = select(type_coerce(orders.c.due_at, BigInteger)).where(orders.c.id == armings.c.order_id).scalar_subquery()
 _NOT_PASSED_ON = (armings.c.backend == bindparam("backend")) & ~among_param(armings.c.id, "except_ids")
 _WAITING = Prepared(
-    select(armings.c.id, armings.c.order_id, _DUE_MS)
+    select(armings.c.id, armings.c.order_id, case((armings.c.order_id > ALARM_KEYS, _ALARM_MS), else_=_TIMEOUT_MS))
     .where(_NOT_PASSED_ON)
     .where(armings.c.not_before.is_(None) | (armings.c.not_before <= NOW))
     .order_by(armings.c.id)
@@ -79,7 +99,12 @@ class Arming(NamedTuple):
 
 def queue_arming(tx: Tx, order_ids: Collection[int]) -> None:
     """Queue these orders' `due_at` for every running backend."""
-    _QUEUE.run(tx.conn, ids=order_ids)
+    _QUEUE[0].run(tx.conn, ids=order_ids)
+
+
+def queue_alarms(tx: Tx, order_ids: Collection[int]) -> None:
+    """Queue these orders' `alarm_at` for every running backend."""
+    _QUEUE[ALARM_KEYS].run(tx.conn, ids=order_ids)
 
 
 def queue_again(tx: Tx, backend: str, not_before_ms: dict[int, int]) -> None:

@@ -6,11 +6,14 @@ from urllib.parse import quote
 
 from sqlalchemy import select
 
+from closeout.clock import to_ms
 from closeout.movements import Kind, Movement, Route
+from closeout.orders.alarms import set_timer
 from closeout.orders.cases import IS_OPEN, find_cases
 from closeout.orders.creation import NewOrder, create_orders
 from closeout.orders.events import SELECT_EVENTS, event_document
 from closeout.orders.model import get_order, order_to_change
+from closeout.orders.named_timers import NamedTimer
 from closeout.orders.payments import record_money
 from closeout.services.tokens import create_token
 from closeout.store import Actor
@@ -57,6 +60,13 @@ class World:
         with self.store.write(actor) as tx:
             return action(tx, order_to_change(tx, order_no), *arguments)
 
+    def set_timer(self, name, seconds, order_no="A1", while_states=None):
+        deadline_ms = to_ms(self.store.now() + timedelta(seconds=seconds))
+        self.do(set_timer, order_no, NamedTimer(name, deadline_ms, while_states))
+
+    def fired_timers(self, order_no="A1"):
+        return [event["data"]["timer"] for event in self.event_documents(order_no) if event["type"] == "order.timer"]
+
     def sweep(self):
         return sweep(self.store, Actor.system("scan"))
 
@@ -69,9 +79,12 @@ class World:
 
     def events(self, order_no="A1"):
         """The types of an order's events, oldest first."""
+        return [event["type"] for event in self.event_documents(order_no)]
+
+    def event_documents(self, order_no="A1"):
         query = SELECT_EVENTS.where(events.c.order_id == self.order(order_no).id).order_by(events.c.id)
         with self.store.read() as tx:
-            return [event_document(row)["type"] for row in tx.conn.execute(query)]
+            return [event_document(row) for row in tx.conn.execute(query)]
 
     def open_cases(self, order_no=None):
         with self.store.read() as tx:

@@ -9,12 +9,20 @@ from pydantic import BaseModel, Field
 from closeout.orders.cases import CaseKind
 from closeout.orders.events import EventType, order_document
 from closeout.orders.model import get_order
+from closeout.orders.named_timers import TimerStatus
 from closeout.store import Tx
 from closeout.store.tables.orders import CloseReason, State, Wait
 
 
 def order_answer(tx: Tx, order_no: str) -> Response:
     return jsonify(order_document(get_order(tx, order_no), tx.now))
+
+
+class Timer(BaseModel):
+    name: str
+    deadline: datetime
+    while_states: list[State] | None
+    status: TimerStatus = Field(description="`lapsed` if its time came and no event was sent.")
 
 
 class Order(BaseModel):
@@ -37,6 +45,7 @@ class Order(BaseModel):
     policy: str
     account: str | None
     metadata: dict[str, Any]
+    timers: list[Timer] = Field(description="Its named timers, soonest first.")
 
 
 class OrderPage(BaseModel):
@@ -51,6 +60,8 @@ class BatchResult(BaseModel):
 
 class EventOrder(Order):
     refund_due_minor: int | None = Field(None, description="On `order.refund_due` only: all that is owed now.")
+    remind_before_seconds: int | None = Field(None, description="On `order.reminder` only: which reminder it is.")
+    timer: str | None = Field(None, description="On `order.timer` only: the timer's name.")
 
 
 class Event(BaseModel):

@@ -28,7 +28,7 @@ _ALWAYS = {
     "429": "Too many requests.",
     "503": "The database is away. Send it again.",
 }
-_ON_POST = {"409": "The wrong state, or the same id with other content.", "413": "The body is too large."}
+_ON_WRITES = {"409": "The wrong state, or the same id with other content.", "413": "The body is too large."}
 # Swagger UI sets styles on its elements, and draws its icons from data: URLs.
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
 
@@ -58,7 +58,7 @@ def _finish(spec: Any) -> Any:
     tags: dict[str, None] = {}
     for item in spec["paths"].values():
         for method, operation in item.items():
-            failures = _ALWAYS | (_ON_POST if method == "post" else {})
+            failures = _ALWAYS | (_ON_WRITES if method != "get" else {})
             operation["responses"] |= {code: {"description": why, "content": content} for code, why in failures.items()}
             tags |= dict.fromkeys(operation.get("tags", ()))
     spec["tags"] = [{"name": name} for name in tags]

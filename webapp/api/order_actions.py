@@ -76,13 +76,7 @@ def release(order_no: str, body: ActionIn) -> Response:
 @bp.output(answers.Order)
 def extend(order_no: str, body: ExtendIn) -> Response:
     """Move the deadline of the present stage"""
-
-    def move(tx: Tx, order: Order, note: str | None) -> None:
-        if (deadline := tx.now + body.timeout if body.timeout else body.deadline) is None:
-            raise Invalid("invalid_request", "Give timeout_seconds or deadline.", field="timeout_seconds")
-        actions.extend(tx, order, deadline, note)
-
-    return _act(order_no, body, move)
+    return _act(order_no, body, lambda tx, order, note: actions.extend(tx, order, body.end(tx.now), note))
 
 
 @bp.post("/amend")

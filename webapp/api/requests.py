@@ -34,7 +34,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-def _rule(check: Callable[[str], str]) -> AfterValidator:
+def rule(check: Callable[[str], str]) -> AfterValidator:
     def validate(text: str) -> str:
         try:
             return check(text)
@@ -74,18 +74,19 @@ def _cursor(value: object) -> object:
     return value
 
 
-Name = Annotated[str, Field(min_length=1, max_length=MAX_LENGTH), _rule(checked_name)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_LENGTH), rule(checked_name)]
 Reference = Annotated[
     str,
     Field(min_length=1, max_length=MAX_REFERENCE_LENGTH),
-    _rule(lambda text: checked_name(text, MAX_REFERENCE_LENGTH)),
+    rule(lambda text: checked_name(text, MAX_REFERENCE_LENGTH)),
 ]
 Amount = Annotated[int, Field(ge=0, le=MAX_MINOR, description="In minor units: 1999 is 19.99 USD but 1999 JPY.")]
-Currency = Annotated[str, Field(description="ISO 4217.", examples=["CNY"]), _rule(currency_code)]
+Currency = Annotated[str, Field(description="ISO 4217.", examples=["CNY"]), rule(currency_code)]
 Instant = Annotated[datetime, BeforeValidator(_instant)]
 Seconds = Annotated[float, Field(ge=1, le=MAX_TIMEOUT.total_seconds(), description="From now.", examples=[1800])]
 Metadata = Annotated[dict[str, Any], AfterValidator(_metadata)]
 Note = Annotated[str, Field(max_length=2000, description="Kept in the audit log.")]
+Version = Annotated[int | None, Field(description="If given, the call is refused unless the order still has it.")]
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE), BeforeValidator(lambda value: DEFAULT_PAGE if value == "" else value)]
 Cursor = Annotated[str, BeforeValidator(_cursor), Field(description="The `next_cursor` of the last answer.")]
 
@@ -133,6 +134,12 @@ class Timed(Body):
     def timeout(self) -> timedelta | None:
         return timedelta(seconds=self.timeout_seconds) if self.timeout_seconds else None
 
+    def end(self, now: datetime) -> datetime:
+        """Return the time that is asked for, in a request that must give one."""
+        if (deadline := now + self.timeout if self.timeout else self.deadline) is None:
+            raise Invalid("invalid_request", "Give timeout_seconds or deadline.", field="timeout_seconds")
+        return deadline
+
 
 class OrderIn(Timed):
     order_no: Name
@@ -163,7 +170,7 @@ class BatchIn(Body):
 
 class ActionIn(Body):
     reason: Note | None = None
-    version: int | None = Field(None, description="If given, the call is refused unless the order still has it.")
+    version: Version = None
 
 
 class HoldIn(ActionIn):

@@ -92,7 +92,11 @@ EVENTS = {
     "order.reopen_requested": N_("the request to reopen"),
     "order.reopened": N_("the notice of reopening"),
     "order.refund_due": N_("the notice that a refund is due"),
+    "order.reminder": N_("the reminder to pay"),
+    "order.timer": N_("the notice that a timer ran out"),
 }
+
+TIMER_STATUSES = {"running": N_("Counting down"), "fired": N_("Fired"), "lapsed": N_("Did not fire")}
 
 ATTEMPTS = {
     "open": N_("Payable"),
@@ -169,6 +173,13 @@ ACTIONS = {
     "order.taken_over": N_("Timer taken over from the shop"),
     "order.handed_back": N_("Timer handed back to the shop"),
     "order.removed": N_("Order removed by retention"),
+    "reminder.fired": N_("Reminder issued"),
+    "reminder.dropped": N_("Outdated reminder dropped"),
+    "timer.set": N_("Timer set"),
+    "timer.moved": N_("Timer moved"),
+    "timer.removed": N_("Timer removed"),
+    "timer.fired": N_("Named timer fired"),
+    "timer.lapsed": N_("Timer ran out without firing"),
     "orders.imported": N_("Orders imported"),
     "money.recorded": N_("Money recorded"),
     "money.claimed": N_("Money linked to an order"),
@@ -256,6 +267,7 @@ _OTHER_REASONS = {
     "shop_agreed": N_("The shop agreed"),
     "stock_taken": N_("A person said that the stock is reserved again"),
     "stock_not_taken": N_("A person said that the stock is not reserved"),
+    "before_closeout": N_("Ran out before Closeout took the order over"),
     "case_ended": N_("Its case ended"),
     "policy": N_("Within the policy's limit"),
     "not_needed": N_("No longer needed"),

@@ -1,8 +1,17 @@
 """An order's audit rows as plain sentences."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from closeout.backoffice.wording.labels import ACTIONS, CASE_KINDS, EVENTS, MOVEMENTS, RESOLUTIONS, ROUTES, cause_of
+from closeout.backoffice.wording.labels import (
+    ACTIONS,
+    CASE_KINDS,
+    EVENTS,
+    MOVEMENTS,
+    RESOLUTIONS,
+    ROUTES,
+    STATES,
+    cause_of,
+)
 from closeout.backoffice.wording.reader import Reader
 from closeout.language import N_
 from closeout.money import format_money
@@ -48,6 +57,16 @@ _SENTENCES = {
     "order.reopened:stock_taken": N_("Reopened on a person's word, with no answer from the shop."),
     "order.kept_closed": N_("Kept closed on a person's word, with no answer from the shop."),
     "order.reopen_refused": N_("The shop refused to reopen the order, so it stays closed."),
+    "reminder.fired": N_("The shop was asked to remind the buyer, %(left)s before the deadline."),
+    "reminder.dropped": N_("A reminder was not delivered, since it was out of date before the shop could take it."),
+    "timer.set": N_("The timer “%(timer)s” was set for %(due)s."),
+    "timer.moved": N_("The timer “%(timer)s” was moved to %(due)s."),
+    "timer.removed": N_("The timer “%(timer)s” was removed."),
+    "timer.fired": N_("The timer “%(timer)s” fired, %(after_due)s after its time."),
+    "timer.lapsed": N_("The timer “%(timer)s” did not fire, since the order's state was “%(state)s”."),
+    "timer.lapsed:before_closeout": N_(
+        "The timer “%(timer)s” did not fire, since it ran out before Closeout took the order over."
+    ),
     "money.recorded": N_("%(movement)s of %(amount)s (%(reference)s), reported by %(route)s."),
     "money.removed": N_("%(movement)s of %(amount)s (%(reference)s) no longer counts here."),
     "money.revised": N_("%(movement)s %(reference)s now counts here with %(amount)s."),
@@ -100,7 +119,12 @@ def _places(reader: Reader, row: AuditRow) -> dict[str, object]:
     detail = row.detail or {}
     amount_minor, currency = detail.get("amount_minor"), detail.get("currency")
     deadline: datetime = row.deadline or row.at
+    due = datetime.fromisoformat(detail["due"]) if row.action.startswith(("timer.", "reminder.fired")) else row.at
     return detail | {
+        "after_due": reader.span(row.at - due),
+        "due": reader.time(due),
+        "left": reader.span(due - row.at + timedelta(seconds=detail.get("remind_before_seconds", 0))),
+        "state": reader.label(STATES, row.reason),
         "amount": format_money(amount_minor, currency) if amount_minor is not None and currency else "–",
         "case_kind": reader.label(CASE_KINDS, detail.get("kind")),
         "cause": cause_of(reader, row.reason, detail),

@@ -25,6 +25,13 @@ ROUTINE_ACTIONS = frozenset(
         "order.removed",
         "money.recorded",
         "gateway.answered",
+        "reminder.fired",
+        "reminder.dropped",
+        "timer.set",
+        "timer.moved",
+        "timer.removed",
+        "timer.fired",
+        "timer.lapsed",
     }
 )
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from datetime import timedelta
 from enum import StrEnum
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, exists, func, select
 
 from closeout.errors import Conflict
 from closeout.orders.actions import shop_agreed_to_reopen, shop_refused_to_reopen
 from closeout.orders.attempts import unqueue_attempts
 from closeout.orders.cases import IS_OPEN, CaseKind, NewCase, Resolution, end_cases, find_cases, open_cases
 from closeout.orders.evaluation import evaluate_orders
-from closeout.orders.events import EventType
+from closeout.orders.events import ALARM_EVENTS, EventType
 from closeout.orders.model import LIVE, Order, orders_by_id
 from closeout.orders.transition import as_before_the_close, change, on_hold
 from closeout.retries import DEFAULT_BACKOFF
@@ -22,7 +22,7 @@ from closeout.store import Tx
 from closeout.store.bulk import insert_rows
 from closeout.store.sql import among
 from closeout.store.tables.cases import cases
-from closeout.store.tables.orders import CloseReason, deliveries, delivery_log
+from closeout.store.tables.orders import CloseReason, deliveries, delivery_log, events
 
 
 def shop_refused(tx: Tx, order: Order, delivery: Delivery) -> None:
@@ -53,12 +53,13 @@ def _is_our_current_close(order: Order, delivery: Delivery) -> bool:
 
 
 def _undo_close(tx: Tx, order: Order, why: audit.AuditEntry) -> None:
-    # The events queued behind the close resulted from it, so drop them too.
-    tx.conn.execute(deliveries.delete().where(deliveries.c.order_id == order.id))
+    # The events queued behind the close resulted from it, so drop them too. A timer's did not, and fires only once.
+    is_timer = exists().where(events.c.id == deliveries.c.event_id, events.c.type == EventType.TIMER.value)
+    tx.conn.execute(deliveries.delete().where(deliveries.c.order_id == order.id, ~is_timer))
     owed = among(cases.c.kind, [CaseKind.REFUND_DUE.value, CaseKind.PAID_BUT_CLOSED.value])
     its_own = find_cases(tx, cases.c.order_no == order.order_no, owed, IS_OPEN)
     end_cases(tx, [case.id for case in its_own], Resolution.WITHDRAWN)
-    change(tx, [order.id], order.state, as_before_the_close(tx), why)
+    change(tx, [order.id], order.state, as_before_the_close(tx), why, undoes=True)
     unqueue_attempts(tx, [order.id])
     evaluate_orders(tx, [order.id])
 
@@ -142,9 +143,9 @@ def _asks_to_reopen(delivery: Delivery) -> bool:
 
 
 def _has_consequences(delivery: Delivery, answer: ShopAnswer) -> bool:
-    return answer.outcome == DeliveryOutcome.REFUSED or (
-        answer.outcome == DeliveryOutcome.ACCEPTED and _asks_to_reopen(delivery)
-    )
+    if answer.outcome == DeliveryOutcome.REFUSED:
+        return delivery.document["type"] not in ALARM_EVENTS
+    return answer.outcome == DeliveryOutcome.ACCEPTED and _asks_to_reopen(delivery)
 
 
 def _apply_answer(tx: Tx, order: Order, delivery: Delivery, answer: ShopAnswer) -> None:

@@ -6,6 +6,7 @@ tell the shop to fulfil the order and to refund it once more, so each event is c
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -14,9 +15,11 @@ from sqlalchemy import exists, select, union
 from closeout.language import N_
 from closeout.orders import pauses
 from closeout.orders.actions import repeat_close
+from closeout.orders.alarms import can_be_reminded
 from closeout.orders.cases import IS_OPEN, CaseKind, find_cases
 from closeout.orders.events import EventType, emit, first_held_id
 from closeout.orders.model import BATCH, Order, orders_by_id
+from closeout.orders.named_timers import read_timers
 from closeout.services.audit import log as audit
 from closeout.shop.delivery.queue import bring_forward
 from closeout.store import Actor, Store, Tx
@@ -36,6 +39,8 @@ class Stale(StrEnum):
     NOT_ASKED = "event_not_asked"
     NOT_OWED = "event_not_owed"
     OTHER_SUM = "event_other_sum"
+    NOT_AWAITED = "event_not_awaited"
+    TIMER_CHANGED = "event_timer_changed"
 
 
 STALE_BECAUSE: dict[str, str] = {
@@ -47,6 +52,8 @@ STALE_BECAUSE: dict[str, str] = {
     Stale.NOT_ASKED: N_("The reason to reopen the order has gone."),
     Stale.NOT_OWED: N_("No refund is owed any more."),
     Stale.OTHER_SUM: N_("The sum that is owed has changed."),
+    Stale.NOT_AWAITED: N_("The order is not waiting for payment by that deadline any more."),
+    Stale.TIMER_CHANGED: N_("The timer has been removed or set again."),
 }
 
 
@@ -120,15 +127,17 @@ def _evaluate(tx: Tx, orders: Sequence[Order]) -> list[HeldEvent]:
     return [
         one
         for order in orders
-        for one in _evaluate_order(order, by_order[order.id], owed_minor[order.order_no], first_id)
+        for one in _evaluate_order(order, by_order[order.id], owed_minor[order.order_no], first_id, tx.now)
     ]
 
 
-def _evaluate_order(order: Order, held: Sequence[Any], owed_minor: int, first_id: int) -> Iterator[HeldEvent]:
+def _evaluate_order(
+    order: Order, held: Sequence[Any], owed_minor: int, first_id: int, now: datetime
+) -> Iterator[HeldEvent]:
     replacements = []
     for place, event in enumerate(held):
         later_types = {later.type for later in held[place + 1 :]}
-        stale = _why_stale(order, event, later_types, owed_minor)
+        stale = _why_stale(order, event, later_types, owed_minor, now)
         amount_minor = event.refund_due_minor or order.amount_minor
         yield HeldEvent(order, event.type, amount_minor, stale, event.id, event.public_id)
         if stale == Stale.OTHER_SUM:
@@ -140,8 +149,12 @@ def _evaluate_order(order: Order, held: Sequence[Any], owed_minor: int, first_id
     yield from replacements
 
 
-def _why_stale(order: Order, event: Any, later_types: Collection[str], owed_minor: int) -> Stale | None:
+def _why_stale(order: Order, event: Any, later_types: Collection[str], owed_minor: int, now: datetime) -> Stale | None:
     match event.type:
+        case EventType.TIMER:
+            return None if _timer_stands(order, event) else Stale.TIMER_CHANGED
+        case EventType.REMINDER if order.deadline != event.deadline or not can_be_reminded(order, now):
+            return Stale.NOT_AWAITED
         case EventType.PAID | EventType.REOPENED:
             if order.state == State.CLOSED:
                 return Stale.ORDER_CLOSED
@@ -160,6 +173,11 @@ def _why_stale(order: Order, event: Any, later_types: Collection[str], owed_mino
         case EventType.REFUND_DUE if event.refund_due_minor != owed_minor and event.type not in later_types:
             return Stale.OTHER_SUM
     return Stale.SUPERSEDED if event.type in later_types else None
+
+
+def _timer_stands(order: Order, event: Any) -> bool:
+    """Return whether the timer that an event announces has been neither removed nor set again since."""
+    return any(timer.name == event.details["timer"] and not timer.is_running for timer in read_timers(order.timers))
 
 
 def _drop_stale(tx: Tx, order_ids: Collection[int]) -> int:

@@ -13,7 +13,16 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, case, exists, false, func, select, true
 
 from closeout.clock import to_ms
-from closeout.orders.events import SELECT_EVENTS, Document, EventRow, event_document, events_are_held, shop_listens
+from closeout.orders.events import (
+    SELECT_EVENTS,
+    Document,
+    EventRow,
+    EventType,
+    event_document,
+    events_are_held,
+    shop_listens,
+)
+from closeout.shop.delivery.reminders import drop_stale_reminders
 from closeout.store import Tx
 from closeout.store.facts import read_fact, write_fact
 from closeout.store.leases import Lease
@@ -25,6 +34,7 @@ from closeout.store.tables.orders import deliveries, events
 LONGEST_THROTTLE = timedelta(minutes=5)
 # `next_at` moves with the lease's end, since that is what the queue is read by. The worker sets the duration.
 LEASE = Lease(deliveries.c.leased_until, timedelta())
+_MOST_LOOKS = 25  # a claim looks again after dropping reminders, for the events that they held up
 _THROTTLED_UNTIL = "deliveries_throttled_until"
 
 
@@ -90,15 +100,22 @@ def claim(
     order_ids: Collection[int] | None = None,
     lanes: Iterable[DeliveryLane] = DeliveryLane,
 ) -> list[Delivery]:
-    """Lease up to `limit` deliveries that are due, the urgent ones first."""
+    """Lease up to `limit` deliveries that are due, the urgent ones first. Drop reminders that are out of date."""
     queries = _OF_ANY_ORDER if order_ids is None else _OF_ORDERS
     lease = replace(LEASE, duration=duration)
     claimed: list[Delivery] = []
     for lane in lanes:
-        event_ids = queries[lane].column(tx.conn, now=tx.now_ms, limit=limit - len(claimed), order_ids=order_ids)
-        if event_ids and _may_send(tx, order_ids):
+        for _ in range(_MOST_LOOKS):
+            event_ids = queries[lane].column(tx.conn, now=tx.now_ms, limit=limit - len(claimed), order_ids=order_ids)
+            if not event_ids or not _may_send(tx, order_ids):
+                break
             lease.extend(tx, among(deliveries.c.event_id, event_ids), next_at=tx.now + duration)
-            claimed += load_deliveries(tx, event_ids)
+            found = load_deliveries(tx, event_ids)
+            reminders = [one.event_id for one in found if one.document["type"] == EventType.REMINDER]
+            dropped = drop_stale_reminders(tx, reminders) if reminders else set()
+            claimed += [one for one in found if one.event_id not in dropped]
+            if not dropped:
+                break
     return claimed
 
 

@@ -10,9 +10,10 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, case, func, select
 
 from closeout.errors import Conflict
+from closeout.orders.alarms import begin_alarms, reset_alarms
 from closeout.orders.attempts import NewAttempt, store_attempts, unqueue_attempts
 from closeout.orders.evaluation import evaluate_orders
-from closeout.orders.model import BATCH, Order, find_orders
+from closeout.orders.model import BATCH, Order, find_orders, orders_by_id
 from closeout.orders.pauses import Pause, pauses_in_force, source_scope
 from closeout.orders.transition import annotate, change, on_timer_unless_held
 from closeout.services.audit import log as audit
@@ -137,6 +138,7 @@ def _arm(tx: Tx, shop: ConfiguredSource, ids: list[int]) -> int:
         store_attempts(tx, {order.id: [NewAttempt(account, order.order_no)] for order in locked})
         annotate(tx, ids, {"account": account, "has_attempts": True})
     change(tx, ids, State.PENDING, on_timer_unless_held(), audit.AuditEntry("order.taken_over"))
+    begin_alarms(tx, {order.id: () for order in locked if order.alarm_terms or order.timers}, taken_over=True)
     evaluate_orders(tx, ids)
     return len(ids)
 
@@ -164,6 +166,7 @@ def _disarm(tx: Tx, locked: list[Order]) -> None:
             tx, [order.id for order in timed if order.state == state], state, off, audit.AuditEntry("order.handed_back")
         )
     annotate(tx, [order.id for order in locked if not order.deadline], off)
+    reset_alarms(tx, orders_by_id(tx, [order.id for order in locked if order.timers]))
     unqueue_attempts(tx, [order.id for order in timed if order.has_attempts])
 
 

@@ -73,7 +73,7 @@ orders = Table(
     Column("updated_at", Instant, nullable=False),
     Column("paid_at", Instant),
     Column("deadline", Instant),
-    Column("due_at", Instant),  # the next time to act; backends read nothing else
+    Column("due_at", Instant),  # when to time it out; backends read only this and `alarm_at`
     Column("wait", Name),
     Column("review_at", Instant),  # when a hold opens a case
     Column("braked_by", BigInteger),  # the held reconciliation run that would change it
@@ -105,6 +105,11 @@ orders = Table(
     Column("metadata", Json),
     Column("written_off_minor", BigInteger, nullable=False, server_default=text("0")),  # it counts as paid
     Column("folded_no", Name),  # `names.fold` of the number, to find it in a text; null where that is the number
+    Column("alarm_terms", Json),  # the policy's reminders and timers; null if it had none
+    Column("timers", Json),  # its named timers
+    Column("remind_at", Instant),  # its next reminder
+    Column("alarm_at", Instant),  # when to act on the soonest of those
+    Column("alarm_parked_at", Instant),  # in place of `alarm_at`, if that came during a pause
     one_of("state", State),
     CheckConstraint("amount_minor >= 0 AND paid_minor >= 0", name="amounts"),
     CheckConstraint("(state = 'closed') = (closed_at IS NOT NULL AND close_reason IS NOT NULL)", name="closed"),
@@ -116,6 +121,8 @@ orders = Table(
     partial_index("orders_waiting", "wait", "id", where="wait IS NOT NULL"),
     partial_index("orders_braked", "braked_by", where="braked_by IS NOT NULL"),
     partial_index("orders_folded", "folded_no", where="folded_no IS NOT NULL"),
+    partial_index("orders_by_alarm", "alarm_at", "id", where="alarm_at IS NOT NULL"),
+    partial_index("orders_parked_alarms", "alarm_parked_at", "id", where="alarm_parked_at IS NOT NULL"),
 )
 
 
@@ -169,7 +176,7 @@ _STATE_AND_SUMS = (
     "close_reason",
     "closed_by",
 )
-SNAPSHOT = (*_STATE_AND_SUMS, "written_off_minor")
+SNAPSHOT = (*_STATE_AND_SUMS, "written_off_minor", "timers")
 
 # An event never changes once it is written.
 events = Table(
@@ -183,6 +190,8 @@ events = Table(
     *(Column(name, orders.c[name].type, nullable=orders.c[name].nullable) for name in _STATE_AND_SUMS),
     Column("refund_due_minor", BigInteger),
     Column("written_off_minor", BigInteger, nullable=False, server_default=text("0")),
+    Column("timers", Json),
+    Column("details", Json),  # what this type of event adds to the order's document
     Index("events_by_order", "order_id"),
     sqlite_autoincrement=True,
 )

@@ -16,13 +16,13 @@ armed_backends = Table(
     Column("seen_at", Instant, nullable=False),
 )
 
-# A row says only that an order's `due_at` has changed. The armer reads the time itself, so it is never stale.
+# A row says only that an order's `due_at` or `alarm_at` has changed. The armer reads the time, so it is never stale.
 armings = Table(
     "armings",
     metadata,
     id_column(),
     Column("backend", Name, nullable=False),
-    Column("order_id", BigInteger, nullable=False),
+    Column("order_id", BigInteger, nullable=False),  # the timer's key, which for an alarm is not the id itself
     Column("not_before", Instant),  # the back-off of a timer that fired early, or found its order locked
     Index("armings_queue", "backend", "id"),
 )
