@@ -2,13 +2,14 @@
 
 import time
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
 from closeout.clock import to_ms
 from closeout.errors import Unavailable
 from closeout.orders.actions import extend
+from closeout.orders.alarms import remove_timer
 from closeout.orders.creation import NewOrder, create_orders
 from closeout.timeouts import firing
 from closeout.timeouts.sweep import Scan
@@ -88,6 +89,34 @@ def test_an_extension_moves_it(rig, name):
 
 
 @every_backend()
+def test_it_fires_an_orders_reminder_and_named_timers_once_each_and_not_early(make_rig, name, server):
+    policies = {"default": {"remind_before": ["4m"]}}
+    rig = make_rig(name, policies=policies, **(server.settings() if server else {})).start()
+    world = rig.world
+    world.place(seconds=240.3)
+    world.set_timer("moved", 100)
+    world.set_timer("removed", 200)
+    rig.arm()
+    world.set_timer("moved", 0.4)
+    world.do(remove_timer, "A1", "removed")
+    rig.run_until(lambda: world.order().alarm_at is None)
+    assert (sorted(world.events()), world.state()) == (["order.reminder", "order.timer"], "pending")
+    for row in (row for row in world.audit() if row.action.endswith(".fired")):
+        assert (row.actor, row.at >= datetime.fromisoformat(row.detail["due"])) == (name, True)
+    status = rig.status()
+    assert (status.rescued, status.early) == (0, 0)
+    assert status.lag.count == status.fired >= status.won >= 1
+
+
+@every_backend()
+def test_an_orders_alarm_and_its_timeout_do_not_displace_each_other(rig, name):
+    rig.world.place(seconds=0.2)
+    rig.world.set_timer("after the close", 0.3)
+    rig.run_until(lambda: len(rig.world.events()) == 2)
+    assert {row.actor for row in rig.world.audit() if row.action in ("order.closed", "timer.fired")} == {name}
+
+
+@every_backend()
 def test_a_repeated_firing_changes_nothing(rig):
     timer = timer_of(rig.world.order(rig.world.place(seconds=SOON)))
     closed = rig.run_until_closed()
@@ -126,6 +155,7 @@ def test_a_consumer_killed_mid_claim_loses_nothing(rig, name):
 def test_a_server_that_has_lost_its_timers_is_armed_again_from_the_database(rig, name, server):
     rig.world.place("later", seconds=240)
     rig.world.place(seconds=0.3)
+    rig.world.set_timer("t", 0.3, "later")
     rig.arm()
     time.sleep(0.1)
     rig.arm()  # the queue of armings is empty now, so only the orders themselves are left to go by
@@ -136,6 +166,7 @@ def test_a_server_that_has_lost_its_timers_is_armed_again_from_the_database(rig,
         rig.backend.close()
         rig.backend.poll(lambda timers: None, 0.01)
     assert rig.run_until_closed(seconds=120, through_errors=True).closed_by == name
+    rig.run_until(lambda: rig.world.fired_timers("later") == ["t"], through_errors=True)
     assert rig.world.state("later") == "pending"
 
     def reported():

@@ -4,12 +4,12 @@ import pytest
 
 from closeout.clock import to_ms
 from closeout.orders.creation import NewOrder, create_orders
-from closeout.orders.pauses import pauses_in_force
-from closeout.timeouts import clock_jumps
+from closeout.orders.pauses import pauses_in_force, resume
+from closeout.timeouts import clock_jumps, sweep
 from closeout.timeouts.clock_jumps import ClockWatch
 from closeout.timeouts.firing import Firing
 from closeout.timeouts.sweep import Scan, due_timers
-from closeout.timers.arming import Timer
+from closeout.timers.arming import ALARM_KEYS, Timer
 from closeout.timers.backends import LagCounter, backend_statuses
 from tests.support.world import SHOP
 
@@ -130,3 +130,44 @@ def test_a_frozen_process_and_a_slow_database_are_no_jump(world, clock, monkeypa
         watch.check()
     with world.store.read() as tx:
         assert pauses_in_force(tx) == []
+
+
+def test_scan_rescues_an_alarm_and_counts_its_lag(make_world, clock):
+    world, tally = make_world(backends="heap"), LagCounter()
+    world.set_timer("t", 10, world.place())
+    clock.advance(seconds=13)
+    Scan(world.store, tally).step()
+    found = statuses(world, tally)
+    assert (world.fired_timers(), found["heap"].rescued, found["scan"].lag.worst_ms) == (["t"], 1, 3000)
+
+
+def test_lazy_fires_the_timer_of_an_order_that_is_read(make_world, clock):
+    world = make_world(backends="lazy")
+    world.set_timer("t", 10, world.place())
+    clock.advance(seconds=10)
+    assert world.api.get("/api/v1/orders/A1").json["timers"][0]["status"] == "fired"
+
+
+def test_a_named_timer_that_a_jump_has_made_due_waits_for_its_real_time(world, clock):
+    world.set_timer("t", 60, world.place(seconds=7200))
+    order, watch = world.order(), ClockWatch(world.store)
+    watch.check()
+    clock.advance(hours=1)
+    Firing(world.store, "heap", LagCounter(), watch).fire([Timer(ALARM_KEYS + order.id, to_ms(order.alarm_at))])
+    clock.advance(hours=-1)
+    with world.store.write(SHOP) as tx:
+        resume(tx, "all")
+    clock.advance(seconds=1)
+    world.sweep()
+    assert (world.fired_timers(), world.order().alarm_at) == ([], order.alarm_at)
+
+
+def test_timeouts_and_alarms_that_are_due_together_are_each_found_once(world, clock, monkeypatch):
+    monkeypatch.setattr(sweep, "BATCH", 2)
+    for order_no, seconds in (("A", 5), ("B", 5), ("C", 4)):
+        world.set_timer("t", 5, world.place(order_no, seconds=seconds))
+    found = []
+    with world.store.read() as tx:
+        while batch := due_timers(tx, tx.now_ms + 5000, after=found[-1] if found else None):
+            found += batch
+    assert [timer.order_id for timer in found] == [3, 1, 2, ALARM_KEYS + 1, ALARM_KEYS + 2, ALARM_KEYS + 3]
