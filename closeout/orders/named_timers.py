@@ -4,7 +4,7 @@ An order's timers are a list in its row, so they share its lock and appear in it
 the list, so that a repeat of the call that set it does not start it again.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ class SetBy(StrEnum):
 class NamedTimer(NamedTuple):
     name: str
     deadline_ms: int
-    while_states: list[str] | None = None  # sorted; None is every state
+    while_states: Sequence[str] | None = None  # sorted; None is every state
     set_by: str = SetBy.SHOP.value
     timeout_ms: int | None = None  # if it was asked for as a timeout
     status: str = TimerStatus.RUNNING.value
