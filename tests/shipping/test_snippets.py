@@ -48,6 +48,7 @@ APART = {
     ("connecting.md", "export CLOSEOUT_SHOP_URL"): "test_the_example_shop_sells_teapots",
     ("backends.md", "CLOSEOUT_BACKENDS="): "test_the_chosen_backends_start",
     ("api.md", "POST /orders"): "test_the_shares_of_one_payment_pay_both_orders",
+    ("deadlines.md", "POST   /orders"): "test_a_named_timer_is_set_listed_and_removed_as_shown",
     ("reconciliation.md", "bill.csv: statement"): "test_a_run_prints_a_files_money_as_shown",
     ("xxl-job.md", "* * * * * curl"): "tests/jobs/xxl/test_real_web_role.py",
     ("recipes.md", "ALTER TABLE"): "tests/shop/sources/test_recipes.py",
@@ -183,6 +184,14 @@ def test_the_shares_of_one_payment_pay_both_orders(world):
         method, path, body = line.split(maxsplit=2)
         assert world.api.open(f"/api/v1{path}", method=method, json=json.loads(body)).status_code == 200
     assert [(world.state(order_no), world.open_cases(order_no)) for order_no in numbers] == [("paid", [])] * 2
+
+
+def test_a_named_timer_is_set_listed_and_removed_as_shown(world):
+    world.place()
+    (_, path, body), (_, named) = (line.split(maxsplit=2) for line in apart("deadlines.md").splitlines())
+    shown = next(json.loads(block.text) for block in blocks("json", "deadlines.md") if '"timers"' in block.text)
+    assert world.api.post(f"/api/v1{path}", json=json.loads(body)).json["timers"] == shown["timers"]
+    assert world.api.delete(f"/api/v1{named}").json["timers"] == []
 
 
 def test_a_run_prints_a_files_money_as_shown(make_world, home, tmp_path, monkeypatch):
