@@ -155,22 +155,29 @@ def add_attempts(tx: Tx, order_no: str, given: Sequence[NewAttempt], version: in
         check_account(tx, new.account, "account")
     tx.lock_names({new.reference for new in given})
     order = order_to_change(tx, order_no, version)
-    added = store_attempts(tx, {order.id: given})
-    for new in given:
-        if new.payable_until:  # for every order that shares it
-            same = (attempts.c.account == new.account) & (attempts.c.reference == new.reference)
-            tx.conn.execute(attempts.update().where(same).values(payable_until=new.payable_until))
-    if not added:
-        return
-    if tx.conn.execute(select(func.count()).where(attempts.c.order_id == order.id)).scalar_one() > MAX_ATTEMPTS:
+    count = select(func.count()).where(attempts.c.order_id == order.id)
+    if attach_attempts(tx, [(order, given)]) and tx.conn.execute(count).scalar_one() > MAX_ATTEMPTS:
         raise Conflict("too_many_attempts", "An order can have at most %(limit)s attempts.", limit=MAX_ATTEMPTS)
-    listed = [{"account": new.account, "reference": new.reference} for new in added]
-    change(tx, [order.id], order.state, {"has_attempts": True}, audit_entry("order.attempt_added", attempts=listed))
-    if order.state == State.CLOSED or order.wait in (Wait.ASKING, Wait.GATEWAY, Wait.FORCING):
-        queue_attempts(tx, [order.id])
-    elif order.state != State.PENDING:
-        shut_other_attempts(tx, [order.id])
-    claim_early_money(tx, [new.reference for new in added])
+
+
+def attach_attempts(tx: Tx, given: Sequence[tuple[Order, Sequence[NewAttempt]]]) -> bool:
+    """Store attempts of orders, all locked, and queue those that come too late. Return whether any was new."""
+    added = store_attempts(tx, {order.id: listed for order, listed in given})
+    for new in (new for _, listed in given for new in listed if new.payable_until):  # for every order that shares it
+        same = (attempts.c.account == new.account) & (attempts.c.reference == new.reference)
+        tx.conn.execute(attempts.update().where(same).values(payable_until=new.payable_until))
+    for order in (order for order, _ in given if order.id in added):
+        listed = [{"account": new.account, "reference": new.reference} for new in added[order.id]]
+        change(tx, [order.id], order.state, {"has_attempts": True}, audit_entry("order.attempt_added", attempts=listed))
+        if order.watched:
+            continue
+        if order.state == State.CLOSED or order.wait in (Wait.ASKING, Wait.GATEWAY, Wait.FORCING):
+            queue_attempts(tx, [order.id])
+        elif order.state != State.PENDING:
+            shut_other_attempts(tx, [order.id])
+    if added:
+        claim_early_money(tx, [new.reference for listed in added.values() for new in listed])
+    return bool(added)
 
 
 def needs_new_deadline(tx: Tx, order: Order) -> bool:

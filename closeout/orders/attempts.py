@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Select, exists, select
@@ -50,15 +52,23 @@ class Sharer(NamedTuple):
     deadline: datetime | None
 
 
-def store_attempts(tx: Tx, by_order: Mapping[int, Sequence[NewAttempt]]) -> list[NewAttempt]:
-    """Store the attempts that their orders do not have yet, and return them.
+def by_order_number(
+    settings: Settings, order_no: str, accounts: Iterable[str], named: Collection[NewAttempt]
+) -> list[NewAttempt]:
+    """Return an attempt with the order's number as its reference, for each gateway where the order names none."""
+    unnamed = (account for account in accounts if all(one.account != account for one in named))
+    return [NewAttempt(account, order_no) for account in unnamed if settings.has_gateway(account)]
+
+
+def store_attempts(tx: Tx, by_order: Mapping[int, Sequence[NewAttempt]]) -> dict[int, list[NewAttempt]]:
+    """Store the attempts that their orders do not have yet, and return them by order.
 
     The caller must have locked their references with `tx.lock_names`. Orders that are given the same account and
     reference are paid together.
     """
     references = [new.reference for listed in by_order.values() for new in listed]
     if not references:
-        return []
+        return {}
     same = select(attempts.c.account, attempts.c.reference, attempts.c.order_id)
     owners = defaultdict(set)
     for account, reference, order_id in tx.conn.execute(same.where(among(attempts.c.reference, references))):
@@ -82,7 +92,7 @@ def store_attempts(tx: Tx, by_order: Mapping[int, Sequence[NewAttempt]]) -> list
         for order_id, new in added
     ]
     insert_rows(tx.conn, attempts, rows)
-    return [new for _, new in added]
+    return {order_id: [new for _, new in listed] for order_id, listed in groupby(added, key=itemgetter(0))}
 
 
 def _check_sharers(tx: Tx, reference: str, order_ids: Collection[int]) -> None:

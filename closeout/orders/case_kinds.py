@@ -58,6 +58,10 @@ _FIND_PAYMENT = N_(
 )
 _FIND_ORDER = N_("The case ends by itself if the order arrives. If the number is wrong, link the money to its order.")
 _CLOSE_OR_KEEP = N_("Force the close, or accept the case to leave the order as it is.")
+_CLOSED_BY_THE_SHOP = (
+    N_("The shop has closed the order, but still holds %(amount)s of the buyer's money."),
+    N_("Reopen the order in the shop, or refund the buyer. The case ends once the shop or a statement shows either."),
+)
 
 KINDS: Mapping[CaseKind, CaseDefinition] = {
     CaseKind.REFUND_DUE: CaseDefinition(
@@ -70,6 +74,7 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
                 N_("The money came too late, or was too little. The order is closed, and %(amount)s is owed back."),
                 _REFUND,
             ),
+            "watched": _CLOSED_BY_THE_SHOP,
             "unshipped": (N_("The order was paid but not shipped in time, so %(amount)s is owed back."), _REFUND),
             "cancelled": (N_("The shop cancelled the order, and still holds %(amount)s for it."), _REFUND),
             "forced": (
@@ -88,6 +93,7 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
         has_lapsed=_never_lapses,
         words={
             None: (N_("The shop holds %(amount)s for an order that is closed. A person must decide."), _REVIEW),
+            "watched": _CLOSED_BY_THE_SHOP,
             "asked": (
                 N_(
                     "The shop holds %(amount)s for an order that is closed, and has been asked"
@@ -105,6 +111,10 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
             None: (
                 N_("%(amount)s was paid, but the order is still pending. It is on hold until a person decides."),
                 N_("Release the hold to mark the order paid, or force the close and refund the buyer."),
+            ),
+            "watched": (
+                N_("%(amount)s was paid, but the shop still shows the order as unpaid, and its timer may cancel it."),
+                N_("Mark the order paid in the shop. The case then ends by itself."),
             ),
         },
     ),

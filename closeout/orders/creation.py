@@ -13,7 +13,7 @@ from closeout.clock import MILLISECOND, to_ms
 from closeout.errors import Conflict, Invalid
 from closeout.names import fold
 from closeout.orders.alarms import alarm_terms, begin_alarms
-from closeout.orders.attempts import NewAttempt, store_attempts
+from closeout.orders.attempts import NewAttempt, by_order_number, store_attempts
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.ledger.records import text_alias
 from closeout.orders.model import LIVE
@@ -55,6 +55,7 @@ class NewOrder:
     source: str | None = None
     watched: bool = False
     timers: Sequence[NamedTimer] = ()
+    untimed: bool = False  # it has no deadline for payment
 
     def fingerprint(self) -> int:
         """Hash the order as it was sent, so that a repeat is recognised even after an amendment or an extension."""
@@ -98,7 +99,7 @@ def insert_orders(tx: Tx, batch: Sequence[NewOrder], *, with_attempts: Collectio
     rows = []
     for new in batch:
         timeout_ms = tx.now_ms + new.timeout // MILLISECOND if new.timeout else usual_ms[new.policy]
-        given_ms = to_ms(new.deadline) if new.deadline else timeout_ms
+        given_ms = None if new.untimed else to_ms(new.deadline) if new.deadline else timeout_ms
         row = _row(new, terms[new.policy], given_ms, tx.now_ms, new.order_no in with_attempts)
         rows.append(row if all_pending else row + _later_state(new, given_ms, tx.now_ms))
     return insert_keyed(tx.conn, orders, _COLUMNS if all_pending else _COLUMNS + _OF_LATER_STATES, rows, _IDS)
@@ -124,8 +125,8 @@ def _terms_of(name: str | None, policy: Policy) -> _Terms:
     return _Terms(name or "default", shipment_ms, receipt_ms, grace_ms, late_payment, reopen_limit_ms, alarms)
 
 
-def _row(new: NewOrder, terms: _Terms, given_ms: int, now_ms: int, has_attempts: bool) -> tuple[object, ...]:
-    deadline_ms: int | None = given_ms
+def _row(new: NewOrder, terms: _Terms, given_ms: int | None, now_ms: int, has_attempts: bool) -> tuple[object, ...]:
+    deadline_ms = given_ms
     if new.state != State.PENDING:  # the given deadline was for payment, so the present stage is timed from now
         stage_ms = {State.PAID: terms.shipment_ms, State.SHIPPED: terms.receipt_ms}.get(new.state)
         deadline_ms = now_ms + stage_ms if stage_ms else None
@@ -140,7 +141,7 @@ def _row(new: NewOrder, terms: _Terms, given_ms: int, now_ms: int, has_attempts:
     )
 
 
-def _later_state(new: NewOrder, given_ms: int, now_ms: int) -> tuple[object, ...]:
+def _later_state(new: NewOrder, given_ms: int | None, now_ms: int) -> tuple[object, ...]:
     if new.state == State.CLOSED:
         closed = (_ms(new.closed_at) or given_ms, new.close_reason.value, new.source or "import")
         return None, *closed, State.PENDING.value, given_ms
@@ -148,8 +149,8 @@ def _later_state(new: NewOrder, given_ms: int, now_ms: int) -> tuple[object, ...
     return paid_ms, None, None, None, None, None if new.state in LIVE else given_ms
 
 
-def _created_ms(new: NewOrder, given_ms: int, now_ms: int) -> int:
-    return to_ms(new.created_at) if new.created_at else min(now_ms, given_ms) if new.imported else now_ms
+def _created_ms(new: NewOrder, given_ms: int | None, now_ms: int) -> int:
+    return to_ms(new.created_at) if new.created_at else min(now_ms, given_ms) if new.imported and given_ms else now_ms
 
 
 def _ms(instant: datetime | None) -> int | None:
@@ -221,8 +222,5 @@ def _attempts_of(tx: Tx, new: NewOrder) -> list[NewAttempt]:
     if new.account is None:
         return list(new.attempts)
     check_account(tx, new.account, "account")
-    is_named = any(one.account == new.account for one in new.attempts)
-    if new.watched or not tx.settings.has_gateway(new.account) or is_named:
-        return list(new.attempts)
-    # If the order names no attempt at its account, its number is taken as the gateway's reference.
-    return [*new.attempts, NewAttempt(new.account, new.order_no)]
+    unnamed = () if new.watched else by_order_number(tx.settings, new.order_no, [new.account], new.attempts)
+    return [*new.attempts, *unnamed]

@@ -56,9 +56,9 @@ def evaluate_orders(
 ) -> dict[str, Verdict]:
     """Bring the states and cases of these locked orders into line with their money. It is safe to repeat.
 
-    Returns the verdicts by order number, for the orders that got one.
+    Returns the verdicts by order number, for the orders that got one. A watched order gets only its cases.
     """
-    evaluated = [order for order in orders_by_id(tx, order_ids) if not order.watched] if order_ids else []
+    evaluated = orders_by_id(tx, order_ids) if order_ids else []
     if not evaluated:
         return {}
     entries = entries_of_orders(tx, [order.order_no for order in evaluated])
@@ -66,6 +66,8 @@ def evaluate_orders(
     verdicts: dict[str, Verdict] = {}
     alike: defaultdict[tuple[Verdict, str, int], list[Order]] = defaultdict(list)
     for n, order in enumerate(evaluated):
+        if order.watched:
+            continue
         balance = Balance.of(entries[order.order_no], order.currency)
         evaluated[n] = _with_write_off(tx, order, balance, listens=listens)
         if verdict := verdict_for(evaluated[n], balance, tx.now, shop_listens=listens):
@@ -161,7 +163,7 @@ def _align_cases(tx: Tx, evaluated: Sequence[Order], entries: Mapping[str, list[
                 to_open.append(new)
             elif (old.amount_minor, old.params) != (new.amount_minor, new.params):
                 revise_case(tx, old, new.amount_minor, new.params)
-            owed_minor = (new.amount_minor or 0) if new.kind == CaseKind.REFUND_DUE else 0
+            owed_minor = (new.amount_minor or 0) if new.kind == CaseKind.REFUND_DUE and not order.watched else 0
             if owed_minor > max((old and old.amount_minor) or 0, told_minor):
                 newly_owed.append((order, owed_minor))
     end_cases(tx, to_end)

@@ -34,18 +34,13 @@ from closeout.store.tables.orders import orders
 
 
 def _align_disagreements(
-    tx: Tx,
-    stored: Stored,
-    transactions: Sequence[Transaction],
-    known: Mapping[str, Order],
-    revised_ids: Collection[int],
+    tx: Tx, stored: Stored, transactions: Sequence[Transaction], revised_ids: Collection[int]
 ) -> None:
     """Open a case for each record that disagrees, and end those of the revised transactions that no longer do."""
     wanted = [
         _disagreement_case(transaction, record, counted)
         for transaction in transactions
         for record, counted in transaction.disagreements()
-        if not ((order := known.get(transaction.entries[0].order_no or "")) and order.watched)  # it gets a finding
     ]
     keys = {new.key for new in wanted}
     for transaction_id in revised_ids:
@@ -186,7 +181,7 @@ def recompute_money(
     align_unallocated_cases(tx, stored, transactions)
     changes = save(tx, stored, transactions, stored_aliases)
     audit.record_all(tx, [entry for change in changes for entry in _audit_entries(*change, stored, known)])
-    _align_disagreements(tx, stored, transactions, known, lessened | {was.transaction_id for was, _ in changes if was})
+    _align_disagreements(tx, stored, transactions, lessened | {was.transaction_id for was, _ in changes if was})
     changed = {row.order_no or "" for pair in changes if _terms(pair[0]) != _terms(pair[1]) for row in pair if row}
     changed.intersection_update(known)
     _refresh_totals(tx, [known[order_no] for order_no in changed], transactions)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
-from sqlalchemy import BigInteger, ColumnElement, Text, Update, bindparam, case, literal, null, type_coerce
+from sqlalchemy import BigInteger, ColumnElement, Text, Update, bindparam, case, cast, literal, null, type_coerce
 
 from closeout.clock import to_ms
 from closeout.orders.alarms import HAS_ALARMS, follow_change
@@ -80,8 +80,8 @@ def annotate(tx: Tx, ids: Collection[int], values: Values) -> None:
             queue_arming(tx, ids)
 
 
-def ms(instant: datetime) -> Milliseconds:
-    return literal(to_ms(instant), BigInteger)
+def ms(instant: datetime | None) -> Milliseconds:
+    return cast(null(), BigInteger) if instant is None else literal(to_ms(instant), BigInteger)
 
 
 def due_for(deadline: Milliseconds) -> Milliseconds:

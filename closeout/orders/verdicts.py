@@ -118,6 +118,11 @@ def _called_for(order: Order, balance: Balance, currency: str) -> Iterator[NewCa
         yield case(CaseKind.AMOUNT_MISMATCH, balance.net_minor, cause="other_currency")
     elif excess_minor := refunded_beyond_payment(order, balance):
         yield case(CaseKind.AMOUNT_MISMATCH, excess_minor, cause="refunded_too_much")
+    elif order.state == State.CLOSED and order.watched:
+        # A row that says "refunded" counts as one refund of the price, since many shops keep no list of refunds.
+        said_minor = order.amount_minor if order.close_reason == CloseReason.REFUNDED else 0
+        kind = CaseKind.PAID_BUT_CLOSED if balance.paid_minor >= order.amount_minor else CaseKind.REFUND_DUE
+        yield case(kind, min(balance.net_minor, balance.paid_minor - said_minor), cause="watched")
     elif order.state == State.CLOSED:
         # An order that was imported as paid has no entry for its payment until a statement lists it.
         presumed_minor = order.amount_minor if order.paid_at and not balance.payments else 0

@@ -74,7 +74,7 @@ def compare_chunk(tx: Tx, chunk: Chunk, context: PassContext) -> tuple[list[Row]
     compared = [(facts, discrepancies) for facts in recorded.order_facts if (discrepancies := diagnose(facts, rules))]
     acted_on = [(facts, discrepancies) for facts, discrepancies in compared if not facts.order.watched]
     _end_found_payments(tx, recorded.order_facts)
-    _align_cases(tx, acted_on)
+    _align_cases(tx, compared)
     _close_refunded(tx, acted_on, context)
     _close_overdue(tx, acted_on, context)
     rows = [_of_order(tx, facts, discrepancies, context) for facts, discrepancies in compared]
@@ -206,8 +206,9 @@ def _of_order(tx: Tx, facts: OrderFacts, discrepancies: Sequence[Discrepancy], c
         if order.watched
         else next((discrepancy.action.value for discrepancy in discrepancies if discrepancy.action in FIXES), None)
     )
-    if order.watched and not context.run.dry_run and first.action != Action.WAITING:
-        first.action, first.params = Action.WAITING, {**first.params, "cause": "watched", "would": first.action.value}
+    if order.watched and not context.run.dry_run and first.action in FIXES:
+        first.params = {**first.params, "cause": "watched", "would": first.action.value}
+        first.action = Action.CASE if first.case_id or first.needs_case else Action.WAITING
     just_due = first.kind == FindingKind.OVERDUE_UNPAID and order.due_at and tx.now - order.due_at < _JUST_DUE
     return finding_row(
         context,

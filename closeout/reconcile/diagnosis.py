@@ -10,7 +10,7 @@ from closeout.movements import Kind, Movement
 from closeout.orders.cases import Case, CaseKind, NewCase
 from closeout.orders.ledger.entries import Balance, Entry
 from closeout.orders.model import Order
-from closeout.orders.verdicts import Verdict, refunded_beyond_payment, wanted_cases
+from closeout.orders.verdicts import Verdict, refunded_beyond_payment
 from closeout.reconcile.coverage import Coverage
 from closeout.reconcile.runs import Action, FindingKind
 from closeout.settings.sections import Reconcile
@@ -90,7 +90,7 @@ def diagnose(facts: OrderFacts, rules: Rules) -> list[Discrepancy]:
         *_in_cases(facts),
         *_too_little(facts, balance),
         *_refunded(facts, balance, rules),
-        *_paid(facts, balance, rules),
+        *(_paid_while_watched(facts, balance) if facts.order.watched else _paid(facts, balance, rules)),
         *_missing(facts, rules),
     ]
     return sorted(discrepancies, key=lambda discrepancy: _RANK[discrepancy.kind]) or [
@@ -106,19 +106,6 @@ def lacks_a_line(order: Order, entries: Sequence[Entry]) -> bool:
 
 
 def _in_cases(facts: OrderFacts) -> Iterator[Discrepancy]:
-    if facts.order.watched:
-        for new in wanted_cases(facts.order, facts.entries, facts.cases):
-            if new.kind in _FROM_CASES:
-                yield Discrepancy(FindingKind(new.kind), Action.CASE, new.amount_minor, new.currency, new.params)
-        for entry in facts.entries:
-            line = entry.line
-            if (
-                line
-                and entry.amount_minor
-                and (line.amount_minor, line.currency) != (entry.transaction_minor, entry.currency)
-            ):
-                params = {"cause": "reports_differ", "payment_id": entry.reference}
-                yield Discrepancy(FindingKind.AMOUNT_MISMATCH, Action.CASE, entry.amount_minor, entry.currency, params)
     for case in facts.cases:
         if case.resolved_at is None and case.kind in _FROM_CASES and case.params.get("cause") != "too_little":
             yield Discrepancy(
@@ -134,10 +121,8 @@ def _too_little(facts: OrderFacts, balance: Balance) -> Iterator[Discrepancy]:
     if order.state != State.CLOSED:
         if not facts.is_decided(kind, cause="too_little") and not facts.open_case(CaseKind.TAKEN_BACK):
             yield Discrepancy(kind, Action.CASE, short_minor, order.currency, params, needs_case=True)
-    elif (owed := facts.open_case(CaseKind.REFUND_DUE)) and facts.gained:
+    elif (owed := facts.open_case(CaseKind.REFUND_DUE)) and (facts.gained or order.watched):
         yield Discrepancy(kind, Action.CASE, short_minor, order.currency, params, owed.id)
-    elif order.watched:
-        yield Discrepancy(kind, Action.CASE, short_minor, order.currency, params)
 
 
 def _refunded(facts: OrderFacts, balance: Balance, rules: Rules) -> Iterator[Discrepancy]:
@@ -159,7 +144,7 @@ def _refunded(facts: OrderFacts, balance: Balance, rules: Rules) -> Iterator[Dis
     elif facts.paused:
         yield Discrepancy(kind, Action.WAITING, *money, {"cause": "paused"})
     else:
-        yield Discrepancy(kind, Action.CLOSED, *money)
+        yield Discrepancy(kind, Action.CLOSED, *money, needs_case=order.watched)
 
 
 def _paid(facts: OrderFacts, balance: Balance, rules: Rules) -> Iterator[Discrepancy]:
@@ -168,10 +153,20 @@ def _paid(facts: OrderFacts, balance: Balance, rules: Rules) -> Iterator[Discrep
         yield Discrepancy(kind, Action(facts.verdict), *money)
         return
     case = facts.open_case(CaseKind.PAID_BUT_PENDING, CaseKind.PAID_BUT_CLOSED, CaseKind.REFUND_DUE)
-    is_news = facts.verdict is not None and (case is not None or facts.order.watched) and balance.net_minor > 0
+    is_news = facts.verdict is not None and case is not None and balance.net_minor > 0
     if is_news or (case and case.kind == CaseKind.PAID_BUT_PENDING):
         cause = facts.verdict if facts.verdict == Verdict.REFUND else rules.withheld(facts.before, kind)
         yield Discrepancy(kind, Action.CASE, *money, {"cause": cause or "review"}, case.id if case else None)
+
+
+def _paid_while_watched(facts: OrderFacts, balance: Balance) -> Iterator[Discrepancy]:
+    """Yield money that a watched order's state does not show. The action is what acting would have done about it."""
+    kind, currency, params = _paid_but(facts.order), facts.order.currency, {"cause": "watched"}
+    action = Action(facts.verdict) if facts.verdict in _VERDICT_FIXES else Action.CASE
+    if case := facts.open_case(CaseKind.PAID_BUT_CLOSED):
+        yield Discrepancy(kind, action, case.amount_minor, currency, params, case.id)
+    elif facts.verdict == Verdict.MARK_PAID and balance.net_minor > 0 and not facts.is_decided(kind):
+        yield Discrepancy(kind, action, balance.net_minor, currency, params, needs_case=True)
 
 
 def missing_payments(

@@ -99,8 +99,6 @@ def choose_subjects(
         *_ambiguous(space),
         *_unresolved(run, previous),
     ]
-    if space.store.settings.sources:
-        queries.append(_odd_money_on_watched())
     space.conn.execute(subjects.insert().from_select(["subject"], union(*queries)))
     if covered_spans:
         unlisted = _unlisted(previous, covers, coverage.wait_ms, min(start for _, start, _ in covered_spans))
@@ -128,7 +126,7 @@ def most_at_stake(space: Workspace) -> int:
     """Return how many orders a run could change or open a case for."""
     query = select(func.count()).join_from(subjects, orders, orders.c.order_no == subjects.c.subject)
     members = select(func.count()).where(carts.c.member != carts.c.lead)
-    counts = (query.where(~orders.c.watched), members, select(func.count()).where(fresh.c.pays))
+    counts = (query, members, select(func.count()).where(fresh.c.pays))
     return sum(space.conn.execute(count).scalar_one() for count in counts)
 
 
@@ -259,15 +257,6 @@ def _unlisted(previous: Run | None, covers: Sequence[Span], wait_ms: int, earlie
     return query.where(
         ~exists().where(its_lines), _is_covered(func.coalesce(few.c.account, orders.c.account), few.c.at)
     )
-
-
-def _odd_money_on_watched() -> Select[Any]:
-    """Select the watched orders with unusual money. They get no cases, so nothing else would select them again."""
-    odd = (ledger.c.currency != orders.c.currency) | (ledger.c.kind == Kind.CHARGEBACK.value)
-    said_otherwise = records.c.amount_minor.is_not(None) | records.c.currency.is_not(None)
-    differs = exists().where(records.c.transaction_id == ledger.c.id, ~records.c.running_total, said_otherwise)
-    query = select(orders.c.order_no).join_from(orders, ledger, ledger.c.order_no == orders.c.order_no)
-    return query.where(orders.c.watched, odd | differs)
 
 
 def _is_covered(account: ColumnElement[Any], at: ColumnElement[Any]) -> ColumnElement[bool]:

@@ -102,6 +102,7 @@ class Settings(Section):
         for name, source in self.sources.items():
             if source.policy not in self.policies:
                 raise ValueError(f"sources.{name}.policy: there is no [policies.{source.policy}]")
-            if source.account not in (None, DEFAULT_ACCOUNT, *self.accounts):
-                raise ValueError(f"sources.{name}.account: there is no [accounts.{source.account}]")
+            for account in source.accounts:
+                if account not in (DEFAULT_ACCOUNT, *self.accounts):
+                    raise ValueError(f"sources.{name}.account: there is no [accounts.{account}]")
         return self

@@ -9,9 +9,10 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from closeout.money import DIGITS
 from closeout.settings.actions import Actions
-from closeout.settings.fields import Duration, Secret, Section, Zone
+from closeout.settings.fields import Duration, Secret, Section, TextList, Zone
 
 MAX_SHARDS = 1024
+MAX_METADATA_COLUMNS = 20
 SHARD_RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 
 # "cancelled" and "refunded" are closed too, for a shop that tells those apart from running out of time.
@@ -48,6 +49,7 @@ class Source(Section):
     orders: str = Field(min_length=1)
     payments: str | None = None
     refunds: str | None = None  # for a shop that keeps them in a table of their own; the columns are a payment's
+    attempts: str | None = None  # the gateways' references for each order's payments
     mode: Literal["watch", "act"] = "watch"
     actions: Actions = Field(default_factory=Actions)
 
@@ -57,7 +59,8 @@ class Source(Section):
     currency: Annotated[str, AfterValidator(_currency)] | None = None  # for queries with no such column
     timezone: Zone | None = None  # the installation's unless given
     policy: str = "default"
-    account: str | None = None
+    accounts: TextList = Field(default=(), alias="account")  # where any of its orders may have been paid
+    metadata: TextList = Field(default=(), max_length=MAX_METADATA_COLUMNS)  # columns of the `orders` query
 
     # Reading
     poll: _Span = timedelta(seconds=5)
@@ -75,11 +78,19 @@ class Source(Section):
     @property
     def extra_columns(self) -> list[str]:
         """The further columns of the `orders` query that the settings name. No others are fetched."""
-        return sorted(self.actions.columns)
+        return sorted({*self.actions.columns, *map(str.lower, self.metadata)})
+
+    @property
+    def only_account(self) -> str | None:
+        return self.accounts[0] if len(self.accounts) == 1 else None
+
+    def accounts_with(self, orders_account: str | None) -> list[str]:
+        """List the accounts where an order may have been paid: its own, if it has one, and the source's."""
+        return list(dict.fromkeys(filter(None, (orders_account, *self.accounts))))
 
     @model_validator(mode="after")
     def _has_a_bounded_number_of_shards(self) -> Self:
-        for query in (self.orders, self.payments or "", self.refunds or ""):
+        for query in (self.orders, self.payments or "", self.refunds or "", self.attempts or ""):
             ranges = {found[0]: found for found in SHARD_RANGE.finditer(f"{self.url.get_secret_value()} {query}")}
             if not 1 <= math.prod(len(shard_numbers(found)) for found in ranges.values()) <= MAX_SHARDS:
                 raise ValueError(f"ranges such as {{00..63}} must count upward and name at most {MAX_SHARDS} shards")

@@ -225,7 +225,7 @@ def _retry_later(store: Store, order_ids: Sequence[int], actor: Actor) -> Outcom
 
 def gateway_unanswered(tx: Tx, order: Order) -> bool:
     """Return whether this order has an open attempt, and so may have been paid at a gateway without our knowing."""
-    if order.state != State.PENDING or not order.has_attempts:
+    if order.state != State.PENDING or not order.has_attempts or order.watched:
         return False
     still_open = (attempts.c.order_id == order.id) & (attempts.c.status == AttemptStatus.OPEN.value)
     accounts = tx.conn.scalars(select(attempts.c.account).where(still_open)).all()

@@ -217,7 +217,7 @@ def test_an_imported_paid_order_gets_its_payment_from_the_statement(books):
     assert (run.matched, books.found(run), books.order().paid_minor) == (1, {}, 1000)
 
 
-def test_watched_orders_get_findings_and_nothing_else(books, clock):
+def test_watched_orders_get_cases_and_are_never_changed(books, clock):
     watched = {"source": "shop", "watched": True}
     books.place("PENDING", **watched)
     books.place("CLOSED", state=State.CLOSED, closed_at=clock.now, **watched)
@@ -233,9 +233,9 @@ def test_watched_orders_get_findings_and_nothing_else(books, clock):
     }
     assert books.found(books.reconcile(path, dry_run=True)) == would
     run = books.reconcile(path)
-    assert books.found(run) == {order_no: (kind, "waiting") for order_no, (kind, _) in would.items()}
+    assert books.found(run) == {no: (kind, "waiting" if no == "OVERDUE" else "case") for no, (kind, _) in would.items()}
     assert [books.state(order_no) for order_no in would] == ["pending", "closed", "pending", "paid"]
-    assert (run.fixes, books.count("cases"), books.count("events")) == (0, 0, 0)
+    assert (run.fixes, books.count("cases"), books.count("events")) == (0, 3, 0)
 
 
 def test_one_order_that_cannot_be_recorded_holds_up_no_other(books):

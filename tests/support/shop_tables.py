@@ -11,6 +11,10 @@ PENDING, PAID, SHIPPED, COMPLETED, CLOSED, CANCELLED = range(6)
 ZONE = ZoneInfo("Asia/Shanghai")
 
 
+def orders_with(columns):
+    return ORDERS.format(table="orders").replace(" FROM", f", {columns} FROM")
+
+
 def as_toml(section, name="shop"):
     keys = "".join(f"{key} = {json.dumps(value)}\n" for key, value in section.items() if isinstance(value, str | int))
     statuses = "".join(f'"{theirs}" = "{ours}"\n' for theirs, ours in section["statuses"].items())
@@ -57,7 +61,17 @@ class ShopTables:
 
     def place(self, sn="A1", status=PENDING, total="10.00", minutes_ago=0, changed_minutes_ago=None, table="orders"):
         times = self.local(minutes_ago), self.local(minutes_ago if changed_minutes_ago is None else changed_minutes_ago)
-        self.run(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, '13800000000')", sn, status, total, *times)
+        columns = "sn, status, total, created_at, updated_at, phone"
+        self.run(f"INSERT INTO {table} ({columns}) VALUES (?, ?, ?, ?, ?, '13800000000')", sn, status, total, *times)
+
+    def add_columns(self, *names):
+        for name in names:
+            self.run(f"ALTER TABLE orders ADD {name} varchar(64)")
+
+    def set(self, sn="A1", **values):
+        """Changes columns of an order, and leaves its `updated_at` alone."""
+        for name, value in values.items():
+            self.run(f"UPDATE orders SET {name} = ? WHERE sn = ?", value, sn)
 
     def set_status(self, status, sn="A1", *, touch=True):
         self.run("UPDATE orders SET status = ? WHERE sn = ?", status, sn)

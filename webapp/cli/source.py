@@ -32,13 +32,17 @@ def _remark_lines(remarks: Iterable[tuple[Shard, Refusal]]) -> Iterator[str]:
 
 def _sample_lines(found: SourceCheck, zone: ZoneInfo) -> Iterator[str]:
     def local(instant: datetime | None) -> str:
-        return _time(instant, zone) if instant else ""
+        return _time(instant, zone) if instant else "none"
 
     if found.orders:
         yield f"{'order_no':<24} {'state':<10} {'amount':>16}  {'created_at':<25}  deadline"
         for row in found.orders:
             money = format_money(row.amount_minor, row.currency)
             yield f"{row.order_no:<24} {row.state:<10} {money:>16}  {local(row.created_at)}  {local(row.deadline)}"
+            if row.attempts:
+                yield "  attempts: " + ", ".join(f"{one.reference} at {one.account}" for one in row.attempts)
+            if row.metadata:
+                yield "  metadata: " + ", ".join(f"{name}={text!r}" for name, text in row.metadata.items())
         yield ""
     if found.payments:
         yield f"{'order_no':<24} {'type':<10} {'amount':>16}  {'paid_at':<25}  payment_id"

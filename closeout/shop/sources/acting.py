@@ -11,12 +11,13 @@ from sqlalchemy import ColumnElement, case, func, select
 
 from closeout.errors import Conflict
 from closeout.orders.alarms import begin_alarms, reset_alarms
-from closeout.orders.attempts import NewAttempt, store_attempts, unqueue_attempts
+from closeout.orders.attempts import unqueue_attempts
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.model import BATCH, Order, find_orders, orders_by_id
 from closeout.orders.pauses import Pause, pauses_in_force, source_scope
 from closeout.orders.transition import annotate, change, on_timer_unless_held
 from closeout.services.audit import log as audit
+from closeout.shop.sources.attempts import follow_attempts
 from closeout.shop.sources.mirror import SKEW_REASON
 from closeout.shop.sources.shards import ConfiguredSource
 from closeout.store import Actor, Store, Tx
@@ -134,9 +135,7 @@ def _arm(tx: Tx, shop: ConfiguredSource, ids: list[int]) -> int:
         return 0
     ids = [order.id for order in locked]
     annotate(tx, ids, {"watched": False})
-    if (account := shop.source.account) and tx.settings.has_gateway(account):
-        store_attempts(tx, {order.id: [NewAttempt(account, order.order_no)] for order in locked})
-        annotate(tx, ids, {"account": account, "has_attempts": True})
+    follow_attempts(tx, shop, [(order._replace(watched=False), ()) for order in locked])
     change(tx, ids, State.PENDING, on_timer_unless_held(), audit.AuditEntry("order.taken_over"))
     begin_alarms(tx, {order.id: () for order in locked if order.alarm_terms or order.timers}, taken_over=True)
     evaluate_orders(tx, ids)

@@ -10,9 +10,10 @@ from typing import Any
 from closeout.errors import Invalid, Refusal
 from closeout.settings import Settings
 from closeout.shop.sources.databases.protocol import Cell
+from closeout.shop.sources.intake import parse
 from closeout.shop.sources.reader import RawRow, ShopReader, time_of
-from closeout.shop.sources.rows import OrderRow, PaymentRow, Rows, shown, status_of
-from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Shard, SourceFailure
+from closeout.shop.sources.rows import OrderRow, PaymentRow, shown, status_of
+from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, Shard, SourceFailure
 from closeout.shop.sources.values import WIDEST_ZONE_GAP, instant_of, repeated_span
 
 SHOWN_ROWS = 5
@@ -20,6 +21,7 @@ _SAMPLE = 200
 _HOUR = timedelta(hours=1)
 # A shop that has been silent for this many times its longest pause is more likely in another time zone.
 _SUSPECT_SILENCE = 3
+_ERRORS = (FailureCause.UNMAPPED, FailureCause.UNKNOWN_ACCOUNT)
 
 
 @dataclass(slots=True)
@@ -35,12 +37,16 @@ class SourceCheck:
 def check_source(settings: Settings, shop: ConfiguredSource, now: datetime) -> SourceCheck:
     check = SourceCheck(warnings=[(shop.shards[0], remark) for remark in _remarks_on_settings(settings, shop)])
     unreachable: dict[str, SourceFailure] = {}
-    for shard in shop.shards:
+    for shard in (*shop.shards, *shop.attempt_shards):
         try:
             if shard.url in unreachable:  # each further try would wait as long
                 raise unreachable[shard.url]
             with ShopReader(shard) as reader:
-                _check_shard(check, reader, shard, now)
+                check.warnings += [(shard, remark) for remark in _remarks_on_columns(settings, reader, shard)]
+                if shard.query == Query.ATTEMPTS:
+                    _check_attempts(check, reader, shard)
+                else:
+                    _check_shard(check, reader, shard, now)
         except SourceFailure as failure:
             check.errors.append((shard, failure))
             if failure.code == FailureCause.UNREACHABLE:
@@ -50,10 +56,11 @@ def check_source(settings: Settings, shop: ConfiguredSource, now: datetime) -> S
 
 def _check_shard(check: SourceCheck, reader: ShopReader, shard: Shard, now: datetime) -> None:
     latest, timeless = reader.latest(shard, _SAMPLE), reader.timeless(shard, 1)
-    rows = Rows().read(shard, [*latest, *timeless])
+    rows = parse(reader, shard, [*latest, *timeless])
     check.orders = [*check.orders, *rows.orders.values()][:SHOWN_ROWS]
     check.payments = [*check.payments, *rows.payments][:SHOWN_ROWS]
-    unreadable = {(one.cause, one.field): one for one in rows.problems if one.cause != FailureCause.UNMAPPED}
+    check.errors += [(shard, one.failure()) for one in rows.problems if one.cause == FailureCause.UNKNOWN_ACCOUNT]
+    unreadable = {(one.cause, one.field): one for one in rows.problems if one.cause not in _ERRORS}
     remarks: list[Refusal] = [
         Invalid("source_row", "Order %(order_no)s: %(problem)s", order_no=one.order_no, problem=one.failure())
         for one in unreadable.values()
@@ -69,12 +76,41 @@ def _check_shard(check: SourceCheck, reader: ShopReader, shard: Shard, now: date
         remarks += _remarks_on_zone(shard, latest, now)
         remarks += [_full_scan(shard, column) for column in reader.unindexed(shard, latest[0])]
     elif not timeless:
-        remarks.append(Invalid("source_empty", "The %(query)s query gives no rows.", query=shard.query.value))
+        remarks.append(_no_rows(shard))
     check.warnings += [(shard, remark) for remark in remarks]
     if shard.has_orders:
         for value in _statuses(reader, shard, latest):
             if status_of(shard.shop, value) is None:
                 check.errors.append((shard, SourceFailure(FailureCause.UNMAPPED, value=shown(value))))
+
+
+def _check_attempts(check: SourceCheck, reader: ShopReader, shard: Shard) -> None:
+    """Check that attempts can be looked up. Their values are checked with their orders."""
+    sample = reader.some(shard, 1)
+    scans = reader.unindexed(shard, sample[0]) if sample else []
+    check.warnings += [(shard, _full_scan(shard, column)) for column in scans] if sample else [(shard, _no_rows(shard))]
+
+
+def _remarks_on_columns(settings: Settings, reader: ShopReader, shard: Shard) -> Iterator[Refusal]:
+    source = shard.shop.source
+    if ignored := reader.ignored_columns(shard):
+        yield Invalid(
+            "source_ignored_columns",
+            "These columns of the %(query)s query are ignored: %(columns)s. Check their spelling. To show a column of"
+            " the orders query on its order, list it in `metadata`.",
+            query=shard.query.value,
+            columns=", ".join(map(shown, ignored)),
+        )
+    gateways = [name for name in settings.accounts if settings.has_gateway(name)]
+    if shard.has_orders and not reader.has_column(shard, "account"):
+        names_its_own = any(reader.has_column(one, "account") for one in shard.related(shard.shop.attempt_shards))
+        if not names_its_own and (unasked := [name for name in gateways if name not in source.accounts]):
+            yield Invalid(
+                "source_unasked_accounts",
+                "These accounts are not asked before an order is closed: %(accounts)s. If this shop's buyers can pay"
+                " there, list them in `account`.",
+                accounts=", ".join(unasked),
+            )
 
 
 def _statuses(reader: ShopReader, shard: Shard, sample: Sequence[RawRow]) -> list[Cell]:
@@ -112,6 +148,10 @@ def _remarks_on_zone(shard: Shard, latest: Sequence[RawRow], now: datetime) -> I
             " time zone %(zone)s is wrong: set `timezone`, or orders would look overdue too early.",
             **where,
         )
+
+
+def _no_rows(shard: Shard) -> Refusal:
+    return Invalid("source_empty", "The %(query)s query gives no rows.", query=shard.query.value)
 
 
 def _full_scan(shard: Shard, column: str) -> Refusal:

@@ -26,7 +26,7 @@ class Copy(NamedTuple):
     shard: str
     digest: int
     state: str
-    deadline: datetime
+    deadline: datetime  # ALWAYS if the row has none
     late_ms: int | None
     differs_since: datetime | None
     recheck_until: datetime | None

@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from closeout.errors import Conflict, Invalid
-from closeout.movements import Movement, Route
+from closeout.movements import Kind, Movement, Route
 from closeout.retries import split_on_error
 from closeout.shop.sources.copies import digests_in_step
 from closeout.shop.sources.mirror import mirror
@@ -19,7 +19,7 @@ from closeout.store import Actor, Store, Tx
 from closeout.store.columns import as_refusal
 from closeout.store.sql import among, among_param
 from closeout.store.tables.ledger import ledger, records
-from closeout.store.tables.orders import orders
+from closeout.store.tables.orders import State, orders
 
 BATCH = 500
 
@@ -40,9 +40,18 @@ def actor_of(shard: Shard) -> Actor:
     return Actor.system(shard.shop.name)
 
 
+def parse(reader: ShopReader, shard: Shard, records: Iterable[RawRow]) -> Rows:
+    """Parse records of payments, or of orders, whose attempts are then read from the shop."""
+    if not shard.has_orders:
+        return Rows().read(shard, records, _usual_account(reader, shard))
+    rows = Rows().read(shard, records)
+    tables = shard.related(shard.shop.attempt_shards)
+    return rows.read_attempts(shard, [record for one in tables for record in reader.of_orders(one, rows.orders)])
+
+
 def look_up(reader: ShopReader, shard: Shard, order_nos: Collection[str]) -> Rows:
     """Read these orders' current rows from the shop, and then their payments."""
-    rows = Rows().read(shard, reader.of_orders(shard, order_nos))
+    rows = parse(reader, shard, reader.of_orders(shard, order_nos))
     found = {*rows.orders, *(problem.order_no for problem in rows.problems)}
     rows.problems += [Problem.of_order(shard, number, FailureCause.GONE) for number in order_nos if number not in found]
     return _with_payments(reader, shard, rows)
@@ -53,9 +62,10 @@ def take_records(
 ) -> None:
     """Mirror a page of orders or payments. `absent_at` is None until the shard has been read whole once."""
     for start in range(0, len(records), BATCH):
-        rows = _changed(store, shard, Rows().read(shard, records[start : start + BATCH]))
+        rows = _changed(store, shard, parse(reader, shard, records[start : start + BATCH]))
         if not shard.has_orders:
             rows.payments = _of_readable_orders(store, reader, shard, rows.payments)
+            _with_money_of_closed_orders(store, reader, shard, rows)
         elif absent_at:  # in the first read, payments come a page at a time from their own query
             _with_payments(reader, shard, rows)
         _write(store, shard, rows, absent_at)
@@ -67,8 +77,31 @@ def take_again(store: Store, reader: ShopReader, shard: Shard, order_nos: Collec
 
 def _with_payments(reader: ShopReader, shard: Shard, rows: Rows) -> Rows:
     for partner in shard.partners:
-        rows.read(partner, reader.of_orders(partner, list(rows.orders)))
+        rows.read(partner, reader.of_orders(partner, list(rows.orders)), _usual_account(reader, partner))
     return rows
+
+
+def _with_money_of_closed_orders(store: Store, reader: ShopReader, shard: Shard, rows: Rows) -> None:
+    """Add the other money of closed orders that have a payment here, or a refunded one would briefly have a case."""
+    paid = among(orders.c.order_no, {one.order_no for one in rows.payments if one.movement.kind == Kind.PAYMENT})
+    with store.read() as tx:
+        found = tx.conn.execute(select(orders.c.order_no, orders.c.state).where(paid)) if rows.payments else ()
+        closed = [order_no for order_no, state in found if state == State.CLOSED]
+    for other in shard.related(shard.shop.shards) if closed else ():
+        if not other.has_orders:
+            with suppress(SourceFailure):  # that shard reports its own failure
+                rows.read(other, reader.of_orders(other, closed), _usual_account(reader, other))
+
+
+def _usual_account(reader: ShopReader, shard: Shard) -> str | None:
+    """Return the account of a shard's payments, if the source can have only one.
+
+    A wrong account would keep a payment apart from its line in a statement, and the money would count twice.
+    """
+    if (account := shard.shop.source.only_account) and not shard.shop.source.attempts:
+        with suppress(SourceFailure):
+            return None if reader.has_column(shard.partners[0], "account") else account
+    return None
 
 
 def _changed(store: Store, shard: Shard, rows: Rows) -> Rows:

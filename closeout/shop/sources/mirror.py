@@ -14,7 +14,7 @@ from sqlalchemy import bindparam, func, select
 from closeout.clock import MILLISECOND, rfc3339, to_ms
 from closeout.movements import Route
 from closeout.orders import transition
-from closeout.orders.attempts import queue_attempts, shut_other_attempts, unqueue_attempts
+from closeout.orders.attempts import by_order_number, queue_attempts, shut_other_attempts, unqueue_attempts
 from closeout.orders.cases import IS_OPEN, CaseKind, NewCase, end_cases, find_cases, open_cases_once
 from closeout.orders.creation import NewOrder, create_orders
 from closeout.orders.evaluation import evaluate_orders
@@ -22,6 +22,7 @@ from closeout.orders.model import LIVE, Order, orders_by_number
 from closeout.orders.pauses import pause, source_scope
 from closeout.orders.payments import record_money
 from closeout.services.audit.log import AuditEntry
+from closeout.shop.sources.attempts import follow_attempts
 from closeout.shop.sources.copies import ALWAYS, RECHECK_CLOSED, Copy, copies_of, save_copies
 from closeout.shop.sources.progress import clear_problems, keys_with_problems, note_problems
 from closeout.shop.sources.rows import OrderRow, Problem, Rows
@@ -45,12 +46,6 @@ def admit(tx: Tx, shop: ConfiguredSource, rows: Sequence[OrderRow], absent_at: d
         return
     acted_on = _to_act_on(tx, shop, rows, absent_at) if shop.source.mode == "act" else set()
     create_orders(tx, [_new_order(tx, shop, row, watched=row.order_no not in acted_on) for row in rows])
-    by_reason = defaultdict(list)
-    for row in rows:
-        if row.reason and row.reason != CloseReason.UNPAID:
-            by_reason[row.reason.value].append(row.order_no)
-    for reason, numbers in by_reason.items():
-        tx.conn.execute(orders.update().where(among(orders.c.order_no, numbers)).values(close_reason=reason))
 
 
 def pause_for_skew(tx: Tx, shop: ConfiguredSource, skew: timedelta) -> None:
@@ -91,18 +86,23 @@ def _skew(tx: Tx, shop: ConfiguredSource, row: OrderRow, absent_at: datetime | N
 
 
 def _new_order(tx: Tx, shop: ConfiguredSource, row: OrderRow, *, watched: bool) -> NewOrder:
+    accounts = () if watched else shop.source.accounts_with(row.account)
     return NewOrder(
         row.order_no,
         row.amount_minor,
         row.currency,
         deadline=row.deadline,
         policy=shop.source.policy,
-        account=shop.source.account,
+        account=row.account,
+        attempts=[*row.attempts, *by_order_number(tx.settings, row.order_no, accounts, row.attempts)],
+        metadata=row.metadata,
         state=row.state,
         created_at=row.created_at,
-        closed_at=row.closed_at or min(row.deadline, tx.now),
+        closed_at=row.closed_at or min(row.deadline or row.created_at, tx.now),
+        close_reason=row.reason or CloseReason.UNPAID,
         source=shop.name,
         watched=watched,
+        untimed=row.deadline is None,
     )
 
 
@@ -167,6 +167,8 @@ def follow(tx: Tx, shop: ConfiguredSource, pairs: Sequence[tuple[Order, OrderRow
         if order.deadline and not order.watched and order.created_at - row.created_at > shop.source.max_skew:
             pause_for_skew(tx, shop, row.created_at - order.created_at)  # `timezone` was changed after it was armed
         _follow_terms(tx, order, row, copies[order.order_no])
+        if (row.account, row.metadata) != (order.account, order.metadata or {}):
+            transition.annotate(tx, [order.id], {"account": row.account, "metadata": row.metadata or None})
         if moves := _may_move(order, row.state, copies[order.order_no].state):
             alike[order.state, row.state, _reason(order, row)].append(order)
         if row.closed_at and (moves or (order.watched and order.closed_at)):
@@ -218,21 +220,31 @@ def _follow_terms(tx: Tx, order: Order, row: OrderRow, copy: Copy) -> None:
         values["amount_minor"] = row.amount_minor
         detail |= {"was": order.amount_minor, "amount_minor": row.amount_minor, "currency": order.currency}
     # Compared with the row's last deadline and not the order's, which a person may have extended.
-    if row.deadline != copy.deadline and is_pending:
+    has_moved = _deadline_of(row, copy) != copy.deadline
+    if has_moved and is_pending:
         values |= transition.on_timer_unless_held(transition.ms(row.deadline))
         unqueue_attempts(tx, [order.id] if order.has_attempts else [])
-    elif row.deadline != copy.deadline and order.watched and order.ended_state == State.PENDING:
+    elif has_moved and order.watched and order.ended_state == State.PENDING:
         values["ended_deadline"] = row.deadline
+    was_refunded = order.close_reason == CloseReason.REFUNDED
+    if order.watched and order.closed_at and row.reason and (row.reason == CloseReason.REFUNDED) != was_refunded:
+        values["close_reason"] = row.reason.value
     if values:
         transition.change(
             tx, [order.id], order.state, values, AuditEntry(MIRRORED, reason="terms", detail=detail or None)
         )
 
 
+def _deadline_of(row: OrderRow, old: Copy | None) -> datetime:
+    """Return the deadline to keep in a row's copy. A row that gives none once it is paid or closed keeps its last."""
+    return row.deadline or (old.deadline if old and row.state != State.PENDING else ALWAYS)
+
+
 def lock_orders(tx: Tx, rows: Rows, *others: str) -> dict[str, Order]:
     """Take every lock that `mirror` needs, in the usual lock order, and return the orders that exist."""
     numbers = {*rows.numbers(), *others}
-    tx.lock_names(numbers | {payment.movement.ids[0] for payment in rows.payments})
+    references = {attempt.reference for row in rows.orders.values() for attempt in row.attempts}
+    tx.lock_names(numbers | references | {payment.movement.ids[0] for payment in rows.payments})
     return orders_by_number(tx, numbers, lock=True)
 
 
@@ -250,10 +262,12 @@ def mirror(tx: Tx, shard: Shard, rows: Rows, absent_at: datetime | None = None) 
     movements = [payment.movement for payment in rows.payments if payment.order_no not in elsewhere]
     paid = record_money(tx, movements, Route.SOURCE, evaluate=False).orders if movements else {}
     follow(tx, shard.shop, [(known[number], row) for number, row in own.items() if number in known], copies)
-    current = orders_by_number(tx, {*own, *(number for number, order in paid.items() if not order.watched)})
-    if acted_on := [order for order in current.values() if not order.watched]:
-        evaluate_orders(tx, [order.id for order in acted_on])
-        current |= orders_by_number(tx, [order.order_no for order in acted_on])
+    current = orders_by_number(tx, own)
+    follow_attempts(tx, shard.shop, [(current[number], row.attempts) for number, row in own.items() if number in known])
+    # A watched order that has only just come in has no case to open until it has money.
+    touched = [order for order in current.values() if order.order_no in known or not order.watched]
+    evaluate_orders(tx, {order.id for order in (*touched, *paid.values())})
+    current |= orders_by_number(tx, [order.order_no for order in current.values() if not order.watched])
 
     _keep_copies(tx, shard, [(current[number], row, copies.get(number)) for number, row in own.items()])
     taken = [Problem.of_order(shard, number, FailureCause.TAKEN, owner) for number, owner in foreign.items()]
@@ -297,21 +311,23 @@ def _keep_copies(tx: Tx, shard: Shard, pairs: Sequence[tuple[Order, OrderRow, Co
     fresh, closes = [], []
     for order, row, old in pairs:
         since = differs_since.get(order.order_no)
-        until = ALWAYS if order.deadline or since else order.closed_at and order.closed_at + RECHECK_CLOSED
+        is_open = order.deadline or order.state == State.PENDING
+        until = ALWAYS if is_open or since else order.closed_at and order.closed_at + RECHECK_CLOSED
+        deadline = _deadline_of(row, old)
         where = (order.order_no, shard.shop.name, shard.label)
-        late_ms = old.late_ms if old and not order.watched else _late_ms(order, row)
-        fresh.append(Copy(*where, row.digest, row.state.value, row.deadline, late_ms, since, _if_ahead(tx, until)))
+        late_ms = old.late_ms if old and not order.watched else _late_ms(order, row, deadline)
+        fresh.append(Copy(*where, row.digest, row.state.value, deadline, late_ms, since, _if_ahead(tx, until)))
         if late_ms is not None and row.closed_at and not (old and old.state == row.state):
             closes.append((to_ms(row.closed_at), late_ms))
     save_copies(tx, fresh)
     record_shop_timer(tx, shard.shop.name, closes)
 
 
-def _late_ms(order: Order, row: OrderRow) -> int | None:
+def _late_ms(order: Order, row: OrderRow, deadline: datetime) -> int | None:
     """Return how late the shop's timer closed the order, or None. A close before the deadline was a cancellation."""
     ran_out = order.watched and order.close_reason == CloseReason.UNPAID
-    if ran_out and row.closed_at and row.closed_at >= row.deadline:
-        return (row.closed_at - row.deadline) // MILLISECOND
+    if ran_out and row.closed_at and row.closed_at >= deadline:
+        return (row.closed_at - deadline) // MILLISECOND
     return None
 
 

@@ -1,23 +1,28 @@
 """Querying a shop's database. The user's query is run unchanged as a subquery, and only known columns are selected."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
 from closeout.shop.sources.databases import connect, without_password
 from closeout.shop.sources.databases.protocol import Cell, DriverError, QueryResult
-from closeout.shop.sources.shards import FailureCause, Shard, SourceFailure
+from closeout.shop.sources.shards import FailureCause, Query, Shard, SourceFailure
 from closeout.shop.sources.values import cell, text_of
 
 RawRow = dict[str, Cell]
 
 # The columns that a query needs, and those that it may have.
 _Columns = tuple[tuple[str, ...], tuple[str, ...]]
-_OF_ORDERS: _Columns = (
-    ("order_no", "status", "amount", "currency", "created_at", "updated_at"),
-    ("deadline", "closed_at"),
-)
-_OF_MONEY: _Columns = ("order_no", "payment_id", "amount", "currency", "paid_at"), ("type", "updated_at")
+_OF_MONEY: _Columns = ("order_no", "payment_id", "amount", "currency", "paid_at"), ("type", "updated_at", "account")
+_COLUMNS: Mapping[Query, _Columns] = {
+    Query.ORDERS: (
+        ("order_no", "status", "amount", "currency", "created_at", "updated_at"),
+        ("deadline", "timed_from", "closed_at", "account", "reference"),
+    ),
+    Query.PAYMENTS: _OF_MONEY,
+    Query.REFUNDS: _OF_MONEY,
+    Query.ATTEMPTS: (("order_no", "reference"), ("account", "payable_until")),
+}
 _MOST_STATUSES = 100
 
 
@@ -40,6 +45,7 @@ class RowPage(NamedTuple):
 class _Subquery(NamedTuple):
     sql: str
     columns: dict[str, str]  # maps our name for a column to the database's spelling
+    ignored: list[str]  # the query's other columns
 
     @property
     def time(self) -> str:
@@ -55,6 +61,15 @@ class ShopReader:
     def __init__(self, shard: Shard) -> None:
         self._database = connect(shard.url, shard.shop.source.timeout)
         self._subqueries: dict[Shard, _Subquery] = {}
+
+    def has_column(self, shard: Shard, name: str) -> bool:
+        return name in self._subquery(shard).columns
+
+    def ignored_columns(self, shard: Shard) -> list[str]:
+        return self._subquery(shard).ignored
+
+    def some(self, shard: Shard, count: int) -> list[RawRow]:
+        return self._records(shard, f"{self._subquery(shard).columns['order_no']} IS NOT NULL", f"LIMIT {count}")
 
     def latest(self, shard: Shard, count: int) -> list[RawRow]:
         query = self._subquery(shard)
@@ -94,10 +109,11 @@ class ShopReader:
     def unindexed(self, shard: Shard, sample: RawRow) -> list[str]:
         """Return the columns by which a lookup scans a whole table."""
         query = self._subquery(shard)
-        lookups = {
-            "updated_at" if "updated_at" in sample else "paid_at": self._from(shard, Place(">=", time_of(sample))),
-            "order_no": self._among(shard, [text_of(sample["order_no"])]),
-        }
+        lookups = {}
+        if shard.query != Query.ATTEMPTS:
+            time = "updated_at" if "updated_at" in sample else "paid_at"
+            lookups[time] = self._from(shard, Place(">=", time_of(sample)))
+        lookups["order_no"] = self._among(shard, [text_of(sample["order_no"])])
         try:
             return [name for name, rows in lookups.items() if self._database.scans_whole_table(query.where(rows))]
         except DriverError as error:
@@ -144,14 +160,14 @@ class ShopReader:
             # The line break ends a comment on the query's last line.
             sql = f"({self._without_semicolon(shard)}\n) AS shop"
             found = {name.lower(): name for name in self._select(shard, f"SELECT * FROM {sql} LIMIT 0").columns}
-            needed, optional = _OF_ORDERS if shard.has_orders else _OF_MONEY
+            needed, optional = _COLUMNS[shard.query]
             needed += tuple(shard.shop.source.extra_columns if shard.has_orders else ())
             supplied = ["currency"] if shard.shop.source.currency else []
             if missing := [name for name in needed if name not in (*found, *supplied)]:
                 raise SourceFailure(FailureCause.COLUMN_MISSING, query=shard.query.value, detail=", ".join(missing))
             known, quote = (*needed, *optional), self._database.quote
-            columns = {name: f"shop.{quote}{found[name]}{quote}" for name in known if name in found}
-            self._subqueries[shard] = _Subquery(sql, columns)
+            columns = {name: f"shop.{_quoted(found[name], quote)}" for name in known if name in found}
+            self._subqueries[shard] = _Subquery(sql, columns, [found[name] for name in found if name not in known])
         return self._subqueries[shard]
 
     def _without_semicolon(self, shard: Shard) -> str:
@@ -174,6 +190,10 @@ class ShopReader:
 def time_of(record: RawRow) -> Cell:
     """Return the row's value of the column that a shard's cursor follows."""
     return record["updated_at"] if "updated_at" in record else record["paid_at"]
+
+
+def _quoted(name: str, quote: str) -> str:
+    return quote + name.replace(quote, quote * 2) + quote
 
 
 def _failure(shard: Shard, error: DriverError) -> SourceFailure:

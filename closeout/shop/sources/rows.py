@@ -1,6 +1,7 @@
 """Parsing a shop's records into orders and payments. An unreadable one is set aside as a problem, never guessed at."""
 
-from collections.abc import Callable, Container, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, TypeVar, get_args
@@ -9,11 +10,13 @@ from closeout.errors import Invalid
 from closeout.money import currency_code
 from closeout.movements import Kind, Movement
 from closeout.names import MAX_REFERENCE_LENGTH, checked_name
+from closeout.orders.attempts import NewAttempt
+from closeout.settings import DEFAULT_ACCOUNT
 from closeout.settings.sources import Status
 from closeout.shop.sources.databases.protocol import Cell
 from closeout.shop.sources.reader import RawRow
 from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, Shard, SourceFailure, digest_of
-from closeout.shop.sources.values import instant_of, minor_of, text_of
+from closeout.shop.sources.values import instant_of, minor_of, storable_text, text_of
 from closeout.store.tables.orders import CloseReason, State
 
 T = TypeVar("T")
@@ -30,10 +33,13 @@ class OrderRow(NamedTuple):
     amount_minor: int
     currency: str
     created_at: datetime
-    deadline: datetime
+    deadline: datetime | None  # None if the shop does not time it
     closed_at: datetime | None  # None if it is not closed, or the shop does not say when
     digest: int
     columns: RawRow  # all that were fetched, as the shop has them, with the source's `extra_columns`
+    metadata: dict[str, str]
+    account: str | None  # where it is paid, if the row or the settings leave no doubt
+    attempts: tuple[NewAttempt, ...]  # only those that the shop names
 
 
 class PaymentRow(NamedTuple):
@@ -68,12 +74,13 @@ class Rows:
     payments: list[PaymentRow] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
-    def read(self, shard: Shard, records: Iterable[RawRow]) -> "Rows":
+    def read(self, shard: Shard, records: Iterable[RawRow], account: str | None = None) -> "Rows":
+        """Add these records of orders or of payments. `account` is for the payments that name none."""
         repeated = set()
         for record in records:
             try:
                 if not shard.has_orders:
-                    self.payments.append(_payment(shard, record))
+                    self.payments.append(_payment(shard, record, account))
                 elif self.orders.setdefault((row := _order(shard.shop, record)).order_no, row) != row:
                     repeated.add(row.order_no)
             except _BadColumn as bad:
@@ -82,6 +89,21 @@ class Rows:
         for problem in self.problems:
             if problem.query == Query.ORDERS:
                 self.orders.pop(problem.order_no, None)
+        return self
+
+    def read_attempts(self, shard: Shard, records: Iterable[RawRow]) -> "Rows":
+        """Add these attempts to their orders. Leave out an order with an unreadable one, which may have paid it."""
+        by_order = defaultdict(list)
+        for record in records:
+            by_order[text_of(record["order_no"])].append(record)
+        for order_no, listed in by_order.items():
+            row, found = self.orders.pop(order_no), []
+            try:
+                for record in listed:
+                    found += _attempts(shard.shop, order_no, record, row.account)
+                self.orders[order_no] = _with_attempts(row, found)
+            except _BadColumn as bad:
+                self.problems.append(_problem(shard, record, *bad.args))
         return self
 
     def of_orders(self, order_nos: Container[str]) -> "Rows":
@@ -122,15 +144,58 @@ def _order(shop: ConfiguredSource, record: RawRow) -> OrderRow:
     if amount_minor < 0:
         raise _BadColumn(FailureCause.UNREADABLE, "amount")
     created_at = _needed_time(shop, record, "created_at")
-    deadline = _time(shop, record, "deadline") or created_at + shop.payment_timeout
+    timed_from = _time(shop, record, "timed_from") if "timed_from" in record else created_at
+    deadline = _time(shop, record, "deadline") or (timed_from and timed_from + shop.payment_timeout)
     reason = _REASONS.get(status)
     closed_at = _time(shop, record, "closed_at" if "closed_at" in record else "updated_at") if reason else None
-    digest = digest_of(status, amount_minor, currency, created_at.timestamp(), deadline.timestamp(), *record.values())
-    state = State.CLOSED if reason else State(status)
-    return OrderRow(order_no, state, reason, amount_minor, currency, created_at, deadline, closed_at, digest, record)
+    metadata = {name: text for name in shop.source.metadata if (text := storable_text(record[name.lower()]))}
+    times = (created_at.timestamp(), deadline and deadline.timestamp())
+    digest = digest_of(status, amount_minor, currency, *times, shop.source.accounts, metadata, *record.values())
+    account = _account(shop, record)
+    row = OrderRow(
+        order_no=order_no,
+        state=State.CLOSED if reason else State(status),
+        reason=reason,
+        amount_minor=amount_minor,
+        currency=currency,
+        created_at=created_at,
+        deadline=deadline,
+        closed_at=closed_at,
+        digest=digest,
+        columns=record,
+        metadata=metadata,
+        account=account or shop.source.only_account,
+        attempts=(),
+    )
+    return _with_attempts(row, _attempts(shop, order_no, record, account)) if text_of(record.get("reference")) else row
 
 
-def _payment(shard: Shard, record: RawRow) -> PaymentRow:
+def _attempts(shop: ConfiguredSource, order_no: str, record: RawRow, orders_account: str | None) -> list[NewAttempt]:
+    """Parse a reference as an attempt at its account. If it names none, it may be at any account of its order."""
+    account = _account(shop, record)
+    if not (account or text_of(record["reference"])):  # an outer join that found nothing
+        return []
+    reference = _column(record, "reference", lambda one: checked_name(text_of(one) or order_no, MAX_REFERENCE_LENGTH))
+    accounts = [account] if account else shop.source.accounts_with(orders_account) or [DEFAULT_ACCOUNT]
+    return [NewAttempt(one, reference, _time(shop, record, "payable_until")) for one in accounts]
+
+
+def _with_attempts(row: OrderRow, more: Sequence[NewAttempt]) -> OrderRow:
+    # Of two rows for one attempt, the one that can be paid for longer counts.
+    in_order = sorted([*row.attempts, *more], key=lambda one: (*one[:2], one.payable_until or row.created_at))
+    attempts = tuple({one[:2]: one for one in in_order}.values())
+    is_sure = bool(text_of(row.columns.get("account"))) or all(one.account == row.account for one in attempts)
+    digest = digest_of(row.digest, attempts)
+    return row._replace(attempts=attempts, account=row.account if is_sure else None, digest=digest)
+
+
+def _account(shop: ConfiguredSource, record: RawRow) -> str | None:
+    if (name := text_of(record.get("account"))) and name not in shop.known_accounts:
+        raise _BadColumn(FailureCause.UNKNOWN_ACCOUNT, "account")
+    return name or None
+
+
+def _payment(shard: Shard, record: RawRow, account: str | None) -> PaymentRow:
     shop, usual = shard.shop, Kind.REFUND if shard.query == Query.REFUNDS else Kind.PAYMENT
     order_no = _column(record, "order_no", lambda value: checked_name(text_of(value)))
     payment_id = _column(record, "payment_id", lambda value: checked_name(text_of(value), MAX_REFERENCE_LENGTH))
@@ -139,7 +204,9 @@ def _payment(shard: Shard, record: RawRow) -> PaymentRow:
     if amount_minor < 0 and kind == Kind.PAYMENT:
         raise _BadColumn(FailureCause.UNREADABLE, "amount")
     at = _needed_time(shop, record, "paid_at")
-    movement = Movement(kind, (payment_id,), abs(amount_minor), currency, order_no, at, shop.source.account)
+    movement = Movement(
+        kind, (payment_id,), abs(amount_minor), currency, order_no, at, _account(shop, record) or account
+    )
     return PaymentRow(shard.query, order_no, _key(record), movement)
 
 

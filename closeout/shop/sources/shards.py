@@ -5,7 +5,7 @@ A cause is stored as a code, and put into words when it is shown.
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import StrEnum
@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 
 from closeout.errors import NotFound, Unavailable
 from closeout.language import N_
-from closeout.settings import Settings
+from closeout.settings import DEFAULT_ACCOUNT, Settings
 from closeout.settings.sources import SHARD_RANGE, Source, shard_numbers
 
 
@@ -23,6 +23,7 @@ class Query(StrEnum):
     ORDERS = "orders"
     PAYMENTS = "payments"
     REFUNDS = "refunds"
+    ATTEMPTS = "attempts"  # never polled: it is read along with the orders
 
 
 def digest_of(*values: object) -> int:
@@ -57,18 +58,18 @@ class Shard:
         """Return a digest of the settings that decide how rows are read. Reading starts over when it changes."""
         source = self.shop.source
         meaning = (sorted(source.statuses.items()), source.amount_unit, source.currency, self.shop.zone.key)
+        details = (source.accounts, source.attempts, source.metadata)
         # Without the credentials, so that a new password does not start the reading over.
-        return digest_of(self.url.rpartition("@")[2], self.sql, *meaning, self.shop.payment_timeout)
+        return digest_of(self.url.rpartition("@")[2], self.sql, *meaning, *details, self.shop.payment_timeout)
 
     @cached_property
     def partners(self) -> list["Shard"]:
         """Return the shards that can hold this one's payments, or its orders. All are in the same database."""
-        return [
-            other
-            for other in self.shop.shards
-            if other.has_orders != self.has_orders
-            and all(other.numbers.get(key, n) == n for key, n in self.numbers.items())
-        ]
+        return [other for other in self.related(self.shop.shards) if other.has_orders != self.has_orders]
+
+    def related(self, shards: Iterable["Shard"]) -> list["Shard"]:
+        """Return those of `shards` that can have rows about the same orders as this one."""
+        return [other for other in shards if all(other.numbers.get(key, n) == n for key, n in self.numbers.items())]
 
 
 class ConfiguredSource:
@@ -86,12 +87,19 @@ class ConfiguredSource:
         self.source: Source = settings.sources[name]
         self.zone: ZoneInfo = self.source.timezone or settings.timezone
         self.payment_timeout: timedelta = settings.policies[self.source.policy].payment
-        queries = zip(Query, (self.source.orders, self.source.payments, self.source.refunds), strict=True)
-        self.shards = [shard for query, sql in queries if sql for shard in self._expand(query, sql)]
+        self.known_accounts = {DEFAULT_ACCOUNT, *settings.accounts}
+        self.shards = [
+            *self._expand(Query.ORDERS, self.source.orders),
+            *self._expand(Query.PAYMENTS, self.source.payments),
+            *self._expand(Query.REFUNDS, self.source.refunds),
+        ]
+        self.attempt_shards = list(self._expand(Query.ATTEMPTS, self.source.attempts))
         self.order_shards = {shard.label: shard for shard in self.shards if shard.has_orders}
 
-    def _expand(self, query: Query, sql: str) -> Iterator[Shard]:
+    def _expand(self, query: Query, sql: str | None) -> Iterator[Shard]:
         """Yield a shard for each combination of range values. Identical ranges take the same value."""
+        if not sql:
+            return
         url = self.source.url.get_secret_value()
         ranges = {
             found[0]: [str(number).zfill(len(found[1])) for number in shard_numbers(found)]
@@ -122,6 +130,7 @@ class FailureCause(StrEnum):
     # Of one row
     UNMAPPED = "source_unmapped"
     UNREADABLE = "source_unreadable"
+    UNKNOWN_ACCOUNT = "source_unknown_account"
     REPEATED = "source_repeated"
     GONE = "source_gone"
     TAKEN = "source_taken"
@@ -142,6 +151,10 @@ SENTENCES: Mapping[str, str] = {
     FailureCause.INTERNAL: N_("Reading the shop's database raised an error in Closeout. The log has it."),
     FailureCause.UNMAPPED: N_("The status %(value)r has no mapping. Add it to `statuses`."),
     FailureCause.UNREADABLE: N_("The column %(column)s holds %(value)r, which cannot be read."),
+    FailureCause.UNKNOWN_ACCOUNT: N_(
+        "The column account holds %(value)r, which is no account in closeout.toml. Add the account, or make the query"
+        " give the name of one."
+    ),
     FailureCause.REPEATED: N_("The query gives this order more than once, with different values."),
     FailureCause.GONE: N_("The query no longer gives this order."),
     FailureCause.TAKEN: N_("This order number also comes from %(value)s."),

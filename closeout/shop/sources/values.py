@@ -11,12 +11,14 @@ from closeout.money import DIGITS, to_minor
 from closeout.shop.sources.databases.protocol import Cell
 
 WIDEST_ZONE_GAP = timedelta(hours=27)  # from UTC-12 to UTC+14, and a little more
+LONGEST_TEXT = 200
 
 _EARLIEST, _LATEST = datetime(1990, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
 # As seconds this is the year 5138, and as milliseconds 1973: no order's time can be mistaken for the other unit.
 _MILLISECONDS_FROM = 10**11
 _NUMBER = re.compile(r"\d{1,20}(\.\d*)?", re.ASCII)
 _DATE_AND_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d", re.ASCII)
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
 def cell(value: object) -> Cell:
@@ -35,6 +37,11 @@ def text_of(value: Cell) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None else str(value).rstrip(" ")
+
+
+def storable_text(value: Cell) -> str:
+    """Return the start of a value as text, with U+FFFD for each NUL and each byte that is not UTF-8."""
+    return _UNSTORABLE.sub("\ufffd", text_of(value)[:LONGEST_TEXT])
 
 
 def instant_of(value: Cell, zone: ZoneInfo) -> datetime | None:

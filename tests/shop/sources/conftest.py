@@ -7,6 +7,8 @@ import pytest
 from closeout.shop.sources.polling import catch_up
 from closeout.shop.sources.shards import ConfiguredSource, configured_sources
 from closeout.shop.sources.status import source_status
+from closeout.store import Actor
+from closeout.timeouts.failures import retry
 from tests.support.mariadb import MariaDbServer
 from tests.support.shop_tables import ShopTables
 
@@ -60,6 +62,7 @@ def connect(make_world):
 
         world.read = lambda **options: catch_up(world.store, configured_sources(world.store.settings), **options)
         world.source_status = status_of
+        world.close_without_a_poll = lambda: retry(world.store, [world.order().id], Actor.person("anna"))
         return world
 
     return make

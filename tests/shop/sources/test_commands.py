@@ -44,7 +44,7 @@ def test_check_shows_rows_as_they_are_read_and_none_of_the_buyers_details(shop, 
     shop.place(total="1234.5")
     shop.pay()
     result = closeout("source", "check", "shop", orders=ORDERS.format(table="orders").replace(" FROM", ", phone FROM"))
-    assert (result.exit_code, "Warning" in result.output, "1380" in result.output) == (0, False, False)
+    assert (result.exit_code, "ignored: phone." in result.output, "1380" in result.output) == (0, True, False)
     assert f"pending 1,234.50 CNY {shop.run('SELECT created_at FROM orders')[0][0]}+08:00" in " ".join(
         result.stdout.split()
     )
