@@ -83,7 +83,8 @@ def test_every_key_of_a_section_is_shown_where_the_settings_page_points(section)
     (row,) = re.findall(rf"(?m)^\| `\[{section}(?:\.NAME)?\]` .*", PAGES[SETTINGS_PAGE])
     text = "\n\n".join(text_behind(link, SETTINGS_PAGE) for link in re.findall(r"\]\((.+?)\)", row))
     models = [SECTIONS[section], *(GATEWAYS.values() if section == "accounts" else ())]
-    assert {key for model in models for key in model.model_fields} - keys_shown(text, section) == set()
+    keys = {field.alias or key for model in models for key, field in model.model_fields.items()}
+    assert keys - keys_shown(text, section) == set()
 
 
 def test_a_key_is_not_shown_by_a_plain_word_or_by_another_sections_key():
