@@ -179,7 +179,8 @@ class Alarms:
     def _start(self, timer: NamedTimer, note: str | None = None) -> None:
         earlier = self.timers.get(timer.name)
         self.timers[timer.name] = timer
-        self._record("timer.moved" if earlier and earlier.is_running else "timer.set", timer, note=note)
+        action = "timer.moved" if earlier and earlier.is_running else "timer.set"
+        self._record(action, timer, "by_policy" if timer.set_by == SetBy.POLICY else None, note)
         if len(self.timers) > MAX_TIMERS and (ended := [one for one in self.timers.values() if not one.is_running]):
             del self.timers[min(ended, key=lambda one: one.deadline_ms).name]
 
@@ -188,7 +189,7 @@ class Alarms:
         self._record(f"timer.{status}", timer, reason)
 
     def _record(self, action: str, timer: NamedTimer, reason: str | None = None, note: str | None = None) -> None:
-        detail = {"timer": timer.name, "due": rfc3339(timer.deadline), "set_by": timer.set_by}
+        detail = {"timer": timer.name, "due": rfc3339(timer.deadline)}
         optional = {name: value for name, value in (("while_states", timer.while_states), ("note", note)) if value}
         self.entries.append(audit.AuditEntry(action, self.order.order_no, reason, detail | optional))
 

@@ -1,5 +1,6 @@
 """Reading orders from a file: Closeout's own table, or the order export of Shopify or WooCommerce."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +10,12 @@ from typing import NamedTuple
 
 from closeout.clock import MILLISECOND, from_ms
 from closeout.errors import Invalid, Refusal
+from closeout.names import checked_timer_name
 from closeout.orders.creation import NewOrder, policy_named
+from closeout.orders.named_timers import NamedTimer, timer_in_column
 from closeout.services.accounts import all_accounts, unknown_account
 from closeout.settings import Settings
+from closeout.settings.policies import MAX_TIMERS
 from closeout.statements import Progress, ReadingOptions
 from closeout.statements.formats import table_words
 from closeout.statements.formats.status_columns import STATUSES, StatusWatch, yes_or_no
@@ -141,6 +145,7 @@ class ImportRow(NamedTuple):
     closed_ms: int | None
     account: str | None
     policy: str | None
+    timers: str | None  # JSON: each timer's time in milliseconds, by name
 
     @property
     def state(self) -> State:
@@ -159,6 +164,7 @@ class ImportRow(NamedTuple):
             closed_at=_instant(self.closed_ms),
             close_reason=_REASONS.get(self.status, CloseReason.UNPAID),
             imported=True,
+            timers=[NamedTimer(*one) for one in json.loads(self.timers).items()] if self.timers else (),
         )
 
 
@@ -184,6 +190,7 @@ def _orders(table: Table, about: OrderOptions, settings: Settings, accounts: lis
         policy_named(settings, policy)
         return policy
 
+    timers_of = _timers(table)
     is_status_known = table.has("state") or "state" in table.options.without
     if not is_status_known:
         _find_status_column(table)
@@ -214,6 +221,7 @@ def _orders(table: Table, about: OrderOptions, settings: Settings, accounts: lis
             closed_of(row),
             account_of(row),
             policy,
+            timers_of(row),
         )
 
 
@@ -311,6 +319,29 @@ def _unknown_statuses(table: Table, first: str, words: Mapping[str, str]) -> Ref
     return table.refusal(table.position("state"), cause)
 
 
+def _timers(table: Table) -> Callable[[Row], str | None]:
+    """Return a reader of a row's `timer_NAME` columns, as `ImportRow.timers`."""
+    fields: dict[str, list[int]] = {}
+    for position, cell in enumerate(table.header.cells):
+        if position not in table.header.taken and (name := timer_in_column(cell)):
+            try:
+                if (field := f"timer_{checked_timer_name(name)}") in fields or len(fields) == MAX_TIMERS:
+                    raise Invalid(
+                        "invalid_timers", "Give at most %(limit)s timers, each in one column.", limit=MAX_TIMERS
+                    )
+            except Refusal as cause:
+                raise table.refusal(position, cause) from None
+            fields[field] = [position]
+    table.header = replace(table.header, positions=table.header.positions | fields)
+    readers = {field.removeprefix("timer_"): _optional_time(table, field, latest=True) for field in fields}
+
+    def read(row: Row) -> str | None:
+        times_ms = {name: ms for name, time_of in readers.items() if (ms := time_of(row)) is not None}
+        return json.dumps(times_ms) if times_ms else None
+
+    return read
+
+
 def _optional(table: Table, field: str, checked: Callable[[str], str]) -> Callable[[Row], str | None]:
     cell_of = columns.text(table, field)
 
@@ -323,8 +354,8 @@ def _optional(table: Table, field: str, checked: Callable[[str], str]) -> Callab
     return read
 
 
-def _optional_time(table: Table, field: str) -> Callable[[Row], int | None]:
-    cell_of, time_of = columns.text(table, field), columns.Times(table, field, table.options.zone).read
+def _optional_time(table: Table, field: str, *, latest: bool = False) -> Callable[[Row], int | None]:
+    cell_of, time_of = columns.text(table, field), columns.Times(table, field, table.options.zone, latest=latest).read
     return lambda row: time_of(row) if cell_of(row) else None
 
 

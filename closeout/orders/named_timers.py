@@ -62,3 +62,9 @@ def read_timers(stored: Iterable[Mapping[str, Any]] | None) -> list[NamedTimer]:
 
 def stored_timers(timers: Iterable[NamedTimer]) -> list[dict[str, Any]] | None:
     return [one._asdict() for one in sorted(timers, key=lambda one: (one.deadline_ms, one.name))] or None
+
+
+def timer_in_column(header: str) -> str | None:
+    """Return the name of the timer whose time a column such as `timer_review` holds, or None for any other column."""
+    prefix, _, name = header.strip().lower().partition("_")
+    return name if prefix == "timer" and name else None

@@ -19,6 +19,7 @@ SCHEMA = """
 CREATE TABLE IF NOT EXISTS products (sku TEXT PRIMARY KEY, price_minor INT, stock INT CHECK (stock >= 0));
 CREATE TABLE IF NOT EXISTS orders (order_no TEXT PRIMARY KEY, sku TEXT, quantity INT, amount_minor INT, state TEXT);
 CREATE TABLE IF NOT EXISTS answers (event_id TEXT PRIMARY KEY, status INT);
+CREATE TABLE IF NOT EXISTS messages (order_no TEXT, words TEXT);
 INSERT OR IGNORE INTO products VALUES ('teapot', 1999, 3), ('cup', 450, 20);
 """
 CURRENCY = "CNY"
@@ -26,7 +27,7 @@ CURRENCY = "CNY"
 
 def create_app(**config: object) -> Flask:
     app = Flask(__name__)
-    app.config.update(DATABASE="shop.db", TIMEOUT_SECONDS=60)
+    app.config.update(DATABASE="shop.db", TIMEOUT_SECONDS=60, REVIEW_AFTER_SECONDS=30)
     app.config.update({name: value for name, value in os.environ.items() if name.startswith("CLOSEOUT_")} | config)
     with closing(sqlite3.connect(app.config["DATABASE"])) as db:
         db.executescript(SCHEMA)
@@ -40,7 +41,9 @@ def create_app(**config: object) -> Flask:
 def show() -> ResponseReturnValue:
     with transaction() as db:
         stock = dict(db.execute("SELECT sku, stock FROM products"))
-        return {"stock": stock, "orders": [dict(order) for order in db.execute("SELECT * FROM orders")]}
+        orders = [dict(order) for order in db.execute("SELECT * FROM orders")]
+        messages = [list(message) for message in db.execute("SELECT * FROM messages")]
+        return {"stock": stock, "orders": orders, "messages": messages}
 
 
 def place_order() -> ResponseReturnValue:
@@ -65,7 +68,12 @@ def pay(order_no: str) -> ResponseReturnValue:
     with transaction() as db:
         order = db.execute("SELECT * FROM orders WHERE order_no = ?", [order_no]).fetchone() or abort(404)
     payment = {"payment_id": f"pay-{order_no}", "amount_minor": order["amount_minor"], "currency": CURRENCY}
-    return (payment, 200) if tell_closeout(f"/orders/{order_no}/payments", payment) else ({}, 503)
+    # Closeout keeps the timer for a review request too, so the shop needs no scheduler of its own.
+    review = {"name": "review", "timeout_seconds": current_app.config["REVIEW_AFTER_SECONDS"], "while_states": ["paid"]}
+    told = tell_closeout(f"/orders/{order_no}/payments", payment) and tell_closeout(
+        f"/orders/{order_no}/timers", review
+    )
+    return (payment, 200) if told else ({}, 503)
 
 
 def receive_event() -> ResponseReturnValue:
@@ -96,10 +104,19 @@ def apply_event(db: sqlite3.Connection, kind: str, theirs: dict[str, object]) ->
             state = "pending"
         case "order.paid" | "order.reopened", "pending" if theirs.get("state") == "paid":
             state = "paid"
+        case "order.reminder", "pending":
+            return write_to_buyer(db, order_no, f"Please pay by {theirs['deadline']}.")
+        case "order.timer", "paid" if theirs["timer"] == "review":
+            return write_to_buyer(db, order_no, "How do you like your order?")
         case _:
             return True  # already so, or nothing that this shop acts on
     db.execute("UPDATE orders SET state = ? WHERE order_no = ?", [state, order_no])
     return True
+
+
+def write_to_buyer(db: sqlite3.Connection, order_no: object, words: str) -> bool:
+    """Stands for a mail's outbox. It commits with the event's answer, so a repeated event writes nothing twice."""
+    return db.execute("INSERT INTO messages VALUES (?, ?)", [order_no, words]).rowcount == 1
 
 
 def take_stock(db: sqlite3.Connection, sku: str, quantity: int) -> bool:

@@ -47,6 +47,9 @@ shop_secret = "{secret}"
 [web]
 demo = true
 
+[policies.default]
+remind_before = ["10s"]
+
 [reconcile]
 at = "{night:%H:%M:%S}"
 inbox_every = "1d"

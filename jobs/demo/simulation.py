@@ -128,6 +128,10 @@ class Buyers:
         self._shop.sold_out.add(f"SOLD-OUT-{n}")
         too_late = self._place(f"SOLD-OUT-{n}", 3)
         self._after(14, lambda: self._post(f"/SOLD-OUT-{n}/payments", too_late))
+        self._post(f"/GROUP-BUY-{n}/payments", self._place(f"GROUP-BUY-{n}", 60))
+        self._post(f"/GROUP-BUY-{n}/timers", {"name": "group_buy", "timeout_seconds": 10, "while_states": ["paid"]})
+        self._post(f"/GROUP-BUY-{n}/timers", {"name": "after_sale", "timeout_seconds": 7 * 86400})
+        self._place(f"REMIND-ME-{n}", 15)
         self._shop.captured[f"LOST-NOTICE-{n}"] = self._place(f"LOST-NOTICE-{n}", 6, account=GATEWAY_ACCOUNT)
 
     def _place(self, order_no: str, seconds: int, account: str | None = None) -> Document:

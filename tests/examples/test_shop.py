@@ -11,6 +11,7 @@ from tests.support.receiver import SECRET
 from tests.support.servers import free_port
 
 STOCK = {"teapot": 3, "cup": 20}
+POLICIES = {"default": {"remind_before": "30s"}}
 
 
 class Shop:
@@ -65,7 +66,7 @@ def shop_port():
 
 @pytest.fixture
 def world(make_world, shop_port):
-    return make_world(shop_url=f"http://127.0.0.1:{shop_port}/closeout", shop_secret=SECRET)
+    return make_world(shop_url=f"http://127.0.0.1:{shop_port}/closeout", shop_secret=SECRET, policies=POLICIES)
 
 
 @pytest.fixture
@@ -84,6 +85,21 @@ def test_unpaid_orders_give_their_stock_back_and_paid_ones_keep_it(shop, world, 
     clock.advance(seconds=60)
     world.sweep()
     assert (shop.state(paid), shop.state(unpaid), shop.stock()["teapot"]) == ("paid", "closed", 1)
+
+
+def test_a_buyer_is_reminded_to_pay_or_asked_for_a_review_once(shop, world, clock):
+    paid, unpaid = shop.buy(), shop.buy()
+    shop.pay(paid)
+    world.sweep()
+    clock.advance(seconds=25)
+    for shop.loses_answers in (True, False):
+        clock.advance(seconds=5)
+        world.sweep()
+    assert dict(messages := shop.client.get("/").json["messages"]) == {
+        paid: "How do you like your order?",
+        unpaid: "Please pay by 2026-03-02T08:01:00.000Z.",
+    }
+    assert len(messages) == 2
 
 
 def test_a_late_payment_reopens_only_while_there_is_stock(shop, world, clock):

@@ -4,12 +4,14 @@ import functools
 import inspect
 import os
 import random
+import textwrap
 
 import pytest
 from sqlalchemy import select
 
 from closeout.operations.backups import mark_restored
 from closeout.orders.actions import repeat_close
+from closeout.orders.alarms import Alarms
 from closeout.orders.ledger import matching
 from closeout.orders.pauses import EVERYTHING
 from closeout.shop.delivery import held_events
@@ -42,7 +44,7 @@ def simulate(make_world, clock, seed, steps=STEPS):
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
 def test_the_invariants_hold_whatever_happens(make_world, clock, seed):
     actions = {row.action for row in simulate(make_world, clock, seed).world.audit()}
-    assert {"order.closed", "order.paid", "case.opened"} <= actions
+    assert {"order.closed", "order.paid", "case.opened", "timer.fired"} <= actions
 
 
 @pytest.mark.parametrize("database", ["sqlite"])
@@ -83,6 +85,7 @@ GUARDS = {
     "during an outage": [(closing.time_out_in, "reports_may_be_missing(tx)", "False")],
     "unaccounted for": [(closing._close_or_complete, "!= plain", "is None")],
     "stock of .* is wrong": [(repeat_close, "event=EventType.CLOSED", "event=None")],
+    "a timer of .* fired early": [(Alarms._due_timers, " and timer.deadline_ms <= self._tx.now_ms", "")],
     "counted twice": [(matching._are_two_routes_reports, "ours.isdisjoint(theirs)", "False")],
 }
 
@@ -92,7 +95,10 @@ GUARDS = {
 def test_the_simulation_notices_when_a_guard_is_taken_out(make_world, clock, monkeypatch, symptom):
     monkeypatch.setattr(closing, "_ending", functools.cache(closing._ending.__wrapped__))  # with nothing kept yet
     for function, guard, without in GUARDS[symptom]:
-        source, scope = inspect.getsource(function).removeprefix("@cache\n"), dict(function.__globals__)
+        source, scope = (
+            textwrap.dedent(inspect.getsource(function)).removeprefix("@cache\n"),
+            dict(function.__globals__),
+        )
         assert guard in source
         exec(source.replace(guard, without), scope)
         monkeypatch.setattr(function, "__code__", scope[function.__name__].__code__)

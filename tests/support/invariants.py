@@ -37,6 +37,7 @@ class Invariants:
             self._all_money_is_accounted_for(now, entries)
             self._no_money_is_made_up(now, entries)
         self._stock_adds_up(now, undelivered)
+        self.simulation.timekeeper.check(now, news)
         self.before = now
         return entries
 
@@ -45,6 +46,7 @@ class Invariants:
         assert +_net(self.check()) == +simulation.really_held(), "the ledger differs from the money that moved"
         for order in self.before.values():
             assert order.deadline is None or order.wait == "held", f"{order.order_no} was never timed out"
+        simulation.timekeeper.check_at_rest()
         fold_counts(simulation.store)
         with simulation.store.read() as tx:
             counts = order_counts(tx)

@@ -25,14 +25,15 @@ from tests.support.bookkeeper import Bookkeeper
 from tests.support.books import Books
 from tests.support.money_moves import ROUTES, Money
 from tests.support.receiver import SECRET
+from tests.support.timekeeper import TERMS, Timekeeper
 from tests.support.web_role import FlakyApi
 
 OPS = Actor.person("ops")
 PRICE = 1000
 STOCK = 12
 POLICIES = {
-    "default": {"payment": "10m"},
-    "goods": {"shipment": "1h", "receipt": "1h", "grace": "30s"},
+    "default": {"payment": "10m", **TERMS},
+    "goods": {"shipment": "1h", "receipt": "1h", "grace": "30s", **TERMS},
     "strict": {"late_payment": "refund_due", "grace": "5s"},
     "careful": {"late_payment": "review"},
     "lenient": {"write_off": {"CNY": "4.00"}},
@@ -91,6 +92,7 @@ class Simulation:
         self.carts = {}  # the orders that share each reference
         self.accepted = {}  # the cases that a person has accepted, by id
         self.bookkeeper = Bookkeeper(self)
+        self.timekeeper = Timekeeper(self, POLICIES)
 
     def step(self):
         self.api.step()
@@ -113,6 +115,10 @@ class Simulation:
             self.bookkeeper.correct_and_undo: 1.5,
             self.bookkeeper.write_off: 1,
             self.bookkeeper.reopen_a_case: 0.5,
+            self.timekeeper.set_timer: 2,
+            self.timekeeper.repeat_the_last_call: 1,
+            self.timekeeper.remove_timer: 0.5,
+            self.timekeeper.ring: 4,
         }
         (move,) = self.rng.choices(list(weights), list(weights.values()))
         with suppress(Conflict, Invalid, NotFound):
@@ -184,6 +190,7 @@ class Simulation:
     def deliver(self, reliably=False):
         with self.store.write(OPS) as tx:
             parcels = claim(tx, 100 if reliably else self.rng.randint(1, 4), timedelta(seconds=10))
+        self.timekeeper.check_claimed(parcels)
         answers = [(parcel, self._carry(parcel, 1 if reliably else self.rng.random())) for parcel in parcels]
         if not reliably and self.rng.random() < 0.3:
             self.rng.choice([self.report, self.refund, self.act])()  # while the answers are on their way

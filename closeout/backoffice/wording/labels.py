@@ -267,6 +267,7 @@ _OTHER_REASONS = {
     "shop_agreed": N_("The shop agreed"),
     "stock_taken": N_("A person said that the stock is reserved again"),
     "stock_not_taken": N_("A person said that the stock is not reserved"),
+    "by_policy": N_("Started by the policy"),
     "before_closeout": N_("Ran out before Closeout took the order over"),
     "case_ended": N_("Its case ended"),
     "policy": N_("Within the policy's limit"),

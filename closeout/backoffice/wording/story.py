@@ -59,13 +59,14 @@ _SENTENCES = {
     "order.reopen_refused": N_("The shop refused to reopen the order, so it stays closed."),
     "reminder.fired": N_("The shop was asked to remind the buyer, %(left)s before the deadline."),
     "reminder.dropped": N_("A reminder was not delivered, since it was out of date before the shop could take it."),
-    "timer.set": N_("The timer “%(timer)s” was set for %(due)s."),
-    "timer.moved": N_("The timer “%(timer)s” was moved to %(due)s."),
-    "timer.removed": N_("The timer “%(timer)s” was removed."),
-    "timer.fired": N_("The timer “%(timer)s” fired, %(after_due)s after its time."),
-    "timer.lapsed": N_("The timer “%(timer)s” did not fire, since the order's state was “%(state)s”."),
+    "timer.set": N_('The timer "%(timer)s" was set for %(due)s.'),
+    "timer.set:by_policy": N_('The policy set the timer "%(timer)s" for %(due)s.'),
+    "timer.moved": N_('The timer "%(timer)s" was moved to %(due)s.'),
+    "timer.removed": N_('The timer "%(timer)s" was removed.'),
+    "timer.fired": N_('The timer "%(timer)s" fired, %(after_due)s after its time.'),
+    "timer.lapsed": N_('The timer "%(timer)s" did not fire, since the order\'s state was "%(state)s".'),
     "timer.lapsed:before_closeout": N_(
-        "The timer “%(timer)s” did not fire, since it ran out before Closeout took the order over."
+        'The timer "%(timer)s" did not fire, since it ran out before Closeout took the order over.'
     ),
     "money.recorded": N_("%(movement)s of %(amount)s (%(reference)s), reported by %(route)s."),
     "money.removed": N_("%(movement)s of %(amount)s (%(reference)s) no longer counts here."),

@@ -170,3 +170,31 @@ def test_the_command_works_on_a_new_data_folder(home, tmp_path):
         in run(home, "orders", "import", path, "--column", "order_no=Ref", "--dry-run").stdout
     )
     assert json.loads(run(home, "orders", "import", path, "--column", "order_no=Ref", "--json").stdout)["created"] == 4
+
+
+@sqlite_only
+def test_a_file_gives_timers_and_those_that_are_history_send_nothing(make_world, load, clock):
+    rules = {"nudge": {"on": "pending", "after": "1h"}, "review": {"on": "completed", "after": "1h"}}
+    world = make_world(policies={"default": {"timers": rules}})
+    content = (
+        "order_no,amount,currency,deadline,created_at,state,Timer_Warranty\n"
+        "open,1,CNY,2026-03-03T00:00:00Z,2026-03-02T07:30:00Z,,\n"
+        "done,1,CNY,2026-01-01T00:00:00Z,,completed,2026-03-02T08:30:00Z\n"
+        "old,1,CNY,2025-01-01T00:00:00Z,,completed,2026-01-01T00:00:00Z\n"
+    )
+    assert (load(world, content).created, load(world, content).existing) == (3, 3)
+    clock.advance(minutes=30)
+    world.sweep()
+    assert [world.fired_timers(one) for one in ("open", "done", "old")] == [["nudge"], ["warranty"], []]
+    assert [(one["name"], one["status"]) for one in world.order("old").timers] == [("warranty", "lapsed")]
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("headers", "cells", "field"),
+    [("timer_a", "soon", "timer_a"), ("timer_a,TIMER_A", ",", "TIMER_A"), ("timer_a/b", "", "timer_a/b")],
+)
+def test_a_wrong_timer_column_is_refused_by_name(world, load, headers, cells, field):
+    with pytest.raises(Refusal) as refusal:
+        load(world, f"order_no,amount,currency,deadline,{headers}\nA1,1,CNY,2026-03-03T00:00:00Z,{cells}\n")
+    assert refusal.value.field == field

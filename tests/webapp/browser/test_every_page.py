@@ -39,6 +39,7 @@ def fill(world, receiver, clock, tmp_path):
     receiver.answer = lambda event: 503
     world.place("UNTOLD", seconds=1)
     world.place(LONG, 2**62, metadata={"basket": [LONG]})
+    world.set_timer(LONG, 60, LONG, ["paid", "pending"])
     world.do(actions.hold, LONG, LONG * 3)
     world.pay("UNTOLD", 300, LONG)
     clock.advance(minutes=5)

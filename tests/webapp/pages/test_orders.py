@@ -164,3 +164,24 @@ def test_a_pasted_list_changes_those_that_it_can_and_says_why_not_for_the_rest(w
     assert {world.order(no).deadline for no in ("A1", "A2", "with, comma")} == {clock.now + timedelta(hours=1)}
     too_many = "\n".join(map(str, range(1001)))
     assert operator.post("/more-time", orders=too_many, do="hold", note="x").status == 422
+
+
+def test_an_orders_page_lists_its_timers_and_tells_what_became_of_each(make_world, clock):
+    world = make_world(policies={"default": {"remind_before": ["10m", "2m"]}})
+    world.place()
+    world.set_timer(MARKUP, 60)
+    world.set_timer("if_paid", 60, while_states=["paid", "shipped"])
+    world.set_timer("later", 3600)
+    clock.advance(minutes=6)
+    world.sweep()
+    page = sign_in(world, "viewer").get("/orders/A1")
+    assert b"<img src=x" not in page.data
+    for words in (
+        "Next reminder 2026-03-02 08:13:00 UTC",
+        "later Counting down 2026-03-02 09:00:00 UTC",
+        "Only if the order is then: Paid / Shipped",
+        "The shop was asked to remind the buyer, 9 min before the deadline.",
+        f'The timer "{MARKUP}" fired, 5 min after its time.',
+        'The timer "if_paid" did not fire, since the order\'s state was "Pending".',
+    ):
+        assert words in page.words
