@@ -125,3 +125,9 @@ def test_a_held_run_is_never_pruned(books, statement, clock):
     assert prune_runs(books.store, None) == 0
     assert prune_runs(books.store, timedelta(days=90)) == 1
     assert len(books.findings(held)) == books.count("findings") == 3
+
+
+def test_a_run_that_would_open_many_cases_for_watched_orders_is_held(books):
+    numbers = [books.place(f"W{n}", source="shop", watched=True) for n in range(3)]
+    run = books.reconcile(*map(paid, numbers))
+    assert (run.status, books.count("cases"), books.count("ledger")) == ("held", 0, 0)

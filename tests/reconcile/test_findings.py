@@ -107,6 +107,16 @@ def test_only_an_unshipped_order_whose_full_refund_a_statement_confirms_is_close
     assert (books.order("FULL").close_reason, books.owed("FULL"), books.state("HELD")) == ("refunded", [], "paid")
 
 
+def test_a_watched_order_that_is_refunded_or_partly_paid_gets_a_case_and_stays_as_it_is(books):
+    watched = {"source": "shop", "watched": True, "state": State.PAID, "policy": "goods"}
+    books.pay(books.place("FULL", **watched), id="P-FULL")
+    books.place("SHORT", **watched)
+    run = books.reconcile(refunded("FULL"), paid("SHORT", 400))
+    assert books.found(run) == {"FULL": ("refunded_but_open", "case"), "SHORT": ("amount_mismatch", "case")}
+    assert sorted(books.owed()) == [("amount_mismatch", 600), ("refunded_but_open", 1000)]
+    assert (books.state("FULL"), books.count("events")) == ("paid", 0)
+
+
 def test_a_refunded_order_is_not_closed_while_closing_is_paused(books):
     books.pay(books.place(policy="goods"), id="P-A1")
     with books.store.write(FINANCE) as tx:
