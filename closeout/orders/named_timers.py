@@ -4,12 +4,15 @@ An order's timers are a list in its row, so they share its lock and appear in it
 the list, so that a repeat of the call that set it does not start it again.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from closeout.clock import from_ms, rfc3339
+
+_COLUMN = re.compile(r"timer_(.+)")
 
 
 class TimerStatus(StrEnum):
@@ -66,5 +69,4 @@ def stored_timers(timers: Iterable[NamedTimer]) -> list[dict[str, Any]] | None:
 
 def timer_in_column(header: str) -> str | None:
     """Return the name of the timer whose time a column such as `timer_review` holds, or None for any other column."""
-    prefix, _, name = header.strip().lower().partition("_")
-    return name if prefix == "timer" and name else None
+    return found[1] if (found := _COLUMN.fullmatch(header.strip().lower())) else None

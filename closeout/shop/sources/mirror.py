@@ -27,6 +27,7 @@ from closeout.shop.sources.copies import ALWAYS, RECHECK_CLOSED, Copy, copies_of
 from closeout.shop.sources.progress import clear_problems, keys_with_problems, note_problems
 from closeout.shop.sources.rows import OrderRow, Problem, Rows
 from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, Shard
+from closeout.shop.sources.timers import follow_timers
 from closeout.shop.sources.values import WIDEST_ZONE_GAP, repeated_span
 from closeout.store import Tx
 from closeout.store.sql import among
@@ -263,6 +264,7 @@ def mirror(tx: Tx, shard: Shard, rows: Rows, absent_at: datetime | None = None) 
     paid = record_money(tx, movements, Route.SOURCE, evaluate=False).orders if movements else {}
     follow(tx, shard.shop, [(known[number], row) for number, row in own.items() if number in known], copies)
     current = orders_by_number(tx, own)
+    follow_timers(tx, [(current[number], row.timers) for number, row in own.items()])
     follow_attempts(tx, shard.shop, [(current[number], row.attempts) for number, row in own.items() if number in known])
     # A watched order that has only just come in has no case to open until it has money.
     touched = [order for order in current.values() if order.order_no in known or not order.watched]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
+from closeout.orders.named_timers import timer_in_column
 from closeout.shop.sources.databases import connect, without_password
 from closeout.shop.sources.databases.protocol import Cell, DriverError, QueryResult
 from closeout.shop.sources.shards import FailureCause, Query, Shard, SourceFailure
@@ -162,6 +163,7 @@ class ShopReader:
             found = {name.lower(): name for name in self._select(shard, f"SELECT * FROM {sql} LIMIT 0").columns}
             needed, optional = _COLUMNS[shard.query]
             needed += tuple(shard.shop.source.extra_columns if shard.has_orders else ())
+            optional += tuple(filter(timer_in_column, found)) if shard.has_orders else ()
             supplied = ["currency"] if shard.shop.source.currency else []
             if missing := [name for name in needed if name not in (*found, *supplied)]:
                 raise SourceFailure(FailureCause.COLUMN_MISSING, query=shard.query.value, detail=", ".join(missing))

@@ -11,6 +11,7 @@ from closeout.money import currency_code
 from closeout.movements import Kind, Movement
 from closeout.names import MAX_REFERENCE_LENGTH, checked_name
 from closeout.orders.attempts import NewAttempt
+from closeout.orders.named_timers import timer_in_column
 from closeout.settings import DEFAULT_ACCOUNT
 from closeout.settings.sources import Status
 from closeout.shop.sources.databases.protocol import Cell
@@ -40,6 +41,7 @@ class OrderRow(NamedTuple):
     metadata: dict[str, str]
     account: str | None  # where it is paid, if the row or the settings leave no doubt
     attempts: tuple[NewAttempt, ...]  # only those that the shop names
+    timers: dict[str, datetime]  # by name
 
 
 class PaymentRow(NamedTuple):
@@ -166,8 +168,14 @@ def _order(shop: ConfiguredSource, record: RawRow) -> OrderRow:
         metadata=metadata,
         account=account or shop.source.only_account,
         attempts=(),
+        timers=_timers(shop, record),
     )
     return _with_attempts(row, _attempts(shop, order_no, record, account)) if text_of(record.get("reference")) else row
+
+
+def _timers(shop: ConfiguredSource, record: RawRow) -> dict[str, datetime]:
+    times = {name: _time(shop, record, column) for column in record if (name := timer_in_column(column))}
+    return {name: time for name, time in times.items() if time}
 
 
 def _attempts(shop: ConfiguredSource, order_no: str, record: RawRow, orders_account: str | None) -> list[NewAttempt]:
