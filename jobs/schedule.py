@@ -14,6 +14,7 @@ from closeout.operations.retention import prune
 from closeout.orders.actions import review_holds
 from closeout.reconcile import queue, withdrawals
 from closeout.reconcile.arrivals import fetch_statements, import_inbox, run_nightly
+from closeout.reconcile.payouts.arrival import follow_between_runs
 from closeout.services.audit.seals import seal, verify_audit_task
 from closeout.services.chores import Chore, CronChore, IntervalChore
 from closeout.services.tasks import TaskFunction, prune_tasks
@@ -26,6 +27,7 @@ CHORES: tuple[Chore, ...] = (
     IntervalChore("inbox", import_inbox, lambda settings: settings.reconcile.inbox_every),
     IntervalChore("fetch_statements", fetch_statements, timedelta(minutes=5)),
     IntervalChore("resume_runs", queue.run_queued, timedelta(seconds=30)),
+    IntervalChore("follow_payouts", follow_between_runs, timedelta(minutes=10)),
     IntervalChore("review_holds", review_holds, timedelta(minutes=5)),
     IntervalChore("lag_journeys", record_end_to_end_lags, timedelta(seconds=30)),
     IntervalChore("lag_roll_up", roll_up, timedelta(hours=1)),

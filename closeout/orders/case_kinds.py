@@ -57,6 +57,7 @@ _FIND_PAYMENT = N_(
     " statement's unknown-order case. If it was never made, force the close."
 )
 _FIND_ORDER = N_("The case ends by itself if the order arrives. If the number is wrong, link the money to its order.")
+_CHECK_CREDIT = N_("If the wrong credit is matched, undo the match. Otherwise accept the case once you know why.")
 _CLOSE_OR_KEEP = N_("Force the close, or accept the case to leave the order as it is.")
 _CLOSED_BY_THE_SHOP = (
     N_("The shop has closed the order, but still holds %(amount)s of the buyer's money."),
@@ -336,6 +337,60 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
                     "The shop was told that the order is closed as refunded, but a refund of %(amount)s was taken back."
                 ),
                 N_("If a corrected file lists the refund again, the case ends by itself. Otherwise reopen the order."),
+            ),
+        },
+    ),
+    CaseKind.PAYOUT_MISMATCH: CaseDefinition(
+        title=N_("Payout differs"),
+        acts=(),
+        has_lapsed=_never_lapses,
+        words={
+            None: (
+                N_("Payout %(payout_id)s was %(sent)s, but %(arrived)s reached the bank: %(amount)s too little."),
+                N_(
+                    "Ask the bank whether it took a fee. If the rest came in another credit, match that one too."
+                    " If the wrong credit is matched, undo the match. Otherwise accept the difference."
+                ),
+            ),
+            "too_much": (
+                N_("Payout %(payout_id)s was %(sent)s, but %(arrived)s reached the bank: %(amount)s too much."),
+                _CHECK_CREDIT,
+            ),
+            "other_currency": (
+                N_("Payout %(payout_id)s was %(sent)s, but reached the bank in another currency, as %(arrived)s."),
+                _CHECK_CREDIT,
+            ),
+            "returned": (
+                N_("The gateway says that payout %(payout_id)s failed or came back, but the bank lists %(arrived)s."),
+                _CHECK_CREDIT,
+            ),
+            "lines": (
+                N_("Payout %(payout_id)s was %(sent)s, but its lines add up to %(lines)s: they differ by %(amount)s."),
+                N_(
+                    "If some of its lines are in a statement that is not imported yet, upload it, and the case ends by"
+                    " itself. Otherwise ask the gateway, and accept the difference once you know why."
+                ),
+            ),
+        },
+    ),
+    CaseKind.PAYOUT_MISSING: CaseDefinition(
+        title=N_("Payout missing"),
+        acts=(),
+        has_lapsed=_never_lapses,
+        words={
+            None: (
+                N_("Payout %(payout_id)s of %(amount)s should have reached %(bank)s by %(until)s, but no credit fits."),
+                N_(
+                    "If it arrived as another amount, open the payout and match its credit."
+                    " Otherwise ask the gateway where it is. The case ends by itself if a later statement names it."
+                ),
+            ),
+            "in_doubt": (
+                N_(
+                    "Payout %(payout_id)s of %(amount)s may have reached %(bank)s,"
+                    " but Closeout cannot tell which credit it is."
+                ),
+                N_("Several credits or payouts have this amount. Open the payout, and match the right credit."),
             ),
         },
     ),

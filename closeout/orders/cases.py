@@ -38,6 +38,8 @@ class CaseKind(StrEnum):
     STATEMENT_GAP = "statement_gap"
     SOURCE_CONFLICT = "source_conflict"
     TAKEN_BACK = "taken_back"  # an event sent to the shop relied on money that has since been taken back
+    PAYOUT_MISMATCH = "payout_mismatch"
+    PAYOUT_MISSING = "payout_missing"
 
 
 class Act(StrEnum):
@@ -52,6 +54,7 @@ class Act(StrEnum):
     REFUND = "refund"
     WRITE_OFF = "write_off"
     MAKE_PENDING = "make_pending"
+    MATCH = "match"  # a payout with a bank's credit
     ACCEPT = "accept"
     REOPEN_CASE = "reopen_case"
 
@@ -64,6 +67,7 @@ class Resolution(StrEnum):
     REOPENED = "reopened"
     RELEASED = "released"  # the order's hold
     LINKED = "linked"
+    MATCHED = "matched"
     REFUNDED = "refunded"
     WRITTEN_OFF = "written_off"
     MADE_PENDING = "made_pending"

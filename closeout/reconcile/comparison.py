@@ -24,7 +24,7 @@ from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.events import shop_listens
 from closeout.orders.ledger.entries import OUTWARD, Balance, Entry
 from closeout.orders.ledger.mentions import suggested_by
-from closeout.orders.ledger.records import Origin
+from closeout.orders.ledger.records import Origin, PayoutMatch
 from closeout.orders.ledger.transactions import Transaction
 from closeout.orders.lookup import as_record
 from closeout.orders.model import Order, orders_by_id, orders_by_number
@@ -64,13 +64,14 @@ class PassContext:
     files: Sequence[Origin]  # for each of the run's files, what its lines have in common
     file_names: Mapping[int | None, str]
     own_brakes: Collection[int]  # the runs whose brake does not stop this one
+    payouts: Mapping[Origin, PayoutMatch]  # the lines that are gateways' payouts reaching this account
     unconfirmed: Collection[str] = ()  # main ids of this chunk's payment lines that the gateway does not confirm
 
 
 def compare_chunk(tx: Tx, chunk: Chunk, context: PassContext) -> tuple[list[Row], set[str]]:
     """Record a chunk's lines and act on what is wrong. Return the findings, and every subject that was compared."""
     rules = Rules(tx.settings.reconcile, context.coverage, tx.now)
-    recorded = record_chunk(tx, chunk, context.files, rules, context.unconfirmed)
+    recorded = record_chunk(tx, chunk, context, rules)
     compared = [(facts, discrepancies) for facts in recorded.order_facts if (discrepancies := diagnose(facts, rules))]
     acted_on = [(facts, discrepancies) for facts, discrepancies in compared if not facts.order.watched]
     _end_found_payments(tx, recorded.order_facts)
@@ -238,15 +239,9 @@ class RecordedChunk:
     lines: list[tuple[StagedLine, list[str]]]  # each with the subjects that its money went to
 
 
-def record_chunk(
-    tx: Tx, chunk: Chunk, files: Sequence[Origin], rules: Rules, unconfirmed: Collection[str]
-) -> RecordedChunk:
+def record_chunk(tx: Tx, chunk: Chunk, context: PassContext, rules: Rules) -> RecordedChunk:
     """Record all of a chunk's lines in the ledger, then evaluate each order once and gather the facts about it."""
-    staged = {
-        files[line.file]._replace(position=line.position, line_no=line.line_no): line
-        for listed in chunk.values()
-        for line in listed
-    }
+    staged = {line.origin(context.files): line for listed in chunk.values() for line in listed}
     names = {subject.removeprefix(NO_ORDER) for subject in chunk}
     ids = {one for line in staged.values() for one in (*line.movement.ids, *line.movement.related_ids)}
     tx.lock_names({*names, *ids, *ids_set_aside(tx, names)})
@@ -254,9 +249,11 @@ def record_chunk(
     earlier_cases = {case.id: case for case in cases_of_orders(tx, list(known))}
     owners = {origin: line.subject for origin, line in staged.items()}
     to_record, waiting = set_aside(
-        tx, [(line.movement, origin) for origin, line in staged.items()], known, unconfirmed, owners
+        tx, [(line.movement, origin) for origin, line in staged.items()], known, context.unconfirmed, owners
     )
     new = [as_record(movement, Route.STATEMENT, tx.now, origin) for movement, origin in to_record]
+    for record, (_, origin) in zip(new, to_record, strict=True):
+        record.payout = context.payouts.get(origin)
     recorded = recompute_money(tx, new, names=names, evaluate=False)
     known = {order_no: recorded.orders[order_no] for order_no in recorded.changed} | known
     entries = defaultdict[str, list[Entry]](list)

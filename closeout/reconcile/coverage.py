@@ -44,6 +44,12 @@ def covered(tx: Tx, also: Iterable[tuple[str, Span]] = ()) -> dict[str, list[Spa
     return dict(joined)
 
 
+def covered_or_accepted(tx: Tx, account: str) -> list[Span]:
+    """Return the spans that an account's statements cover, joined across the gaps that a person has accepted."""
+    accepted = _accepted_gaps(tx, account, gaps_in(covered(tx).get(account, [])))
+    return covered(tx, [(account, gap) for gap in accepted]).get(account, [])
+
+
 def gaps_in(spans: Sequence[Span]) -> list[Span]:
     """Return the uncovered spans between these. Time before the first or after the last is no gap."""
     return [(before[1], after[0]) for before, after in pairwise(spans)]
@@ -154,8 +160,7 @@ def _expected(tx: Tx) -> dict[str, _Expected]:
             found[account] = _expected_with_none(tx)
             continue
         gaps = gaps_in(spans)
-        decided = [case for case in _gap_cases(tx, account) if case.covers is not None] if gaps else []
-        accepted = [gap for gap in gaps if any(_holds(case, gap) for case in decided)]
+        accepted = _accepted_gaps(tx, account, gaps)
         # Days count from the last statement's end, since its day may not be ours.
         end = from_ms(spans[-1][1])
         due = end + timedelta(days=max(0, (tx.now - LATE_AFTER - end).days))
@@ -171,6 +176,11 @@ def _expected_with_none(tx: Tx) -> _Expected:
     zone = tx.settings.timezone
     since_ms, today_ms = (to_ms(day_bounds(at.astimezone(zone).date(), zone)[0]) for at in (first, tx.now))
     return _Expected(since_ms, since_ms, today_ms, [], [])
+
+
+def _accepted_gaps(tx: Tx, account: str, gaps: Sequence[Span]) -> list[Span]:
+    decided = [case for case in _gap_cases(tx, account) if case.covers is not None] if gaps else []
+    return [gap for gap in gaps if any(_holds(case, gap) for case in decided)]
 
 
 def _gap_cases(tx: Tx, account: str, *, lock: bool = False) -> list[Case]:

@@ -2,6 +2,7 @@
 
 from closeout.language import N_
 from closeout.reconcile.runs import Action, Status, Step, Trigger
+from closeout.store.tables.payouts import PayoutStatus
 
 STATUSES: dict[str, str] = {
     Status.QUEUED: N_("Queued"),
@@ -42,6 +43,13 @@ STATEMENT_STATUSES = {
     "imported": N_("Imported"),
     "withdrawing": N_("Being withdrawn"),
     "withdrawn": N_("Withdrawn"),
+}
+PAYOUT_STATUSES: dict[str, str] = {
+    PayoutStatus.IN_TRANSIT: N_("In transit"),
+    PayoutStatus.ARRIVED: N_("Arrived"),
+    PayoutStatus.DIFFERS: N_("Differs"),
+    PayoutStatus.MISSING: N_("Not arrived"),
+    PayoutStatus.RETURNED: N_("Failed or returned"),
 }
 # The parts of a file's money that add up to its `total_minor`.
 MONEY_PARTS = {

@@ -26,6 +26,8 @@ from closeout.reconcile.findings import (
 )
 from closeout.reconcile.matching import match_lines
 from closeout.reconcile.outgoings import keep_debits
+from closeout.reconcile.payouts.bank_credits import match_staged_credits
+from closeout.reconcile.payouts.listing import update_payouts
 from closeout.reconcile.posting import BulkPoster, rehearse_payments
 from closeout.reconcile.runs import (
     RECONCILE,
@@ -167,6 +169,7 @@ class Pipeline:
             keep_debits(self._space, self._files)
             with self._store.write(RECONCILE) as tx:
                 end_import(tx, self._account, self._files, self._totals, by=self._run.requested_by)
+        update_payouts(self._store, self._account, [file.statement_id or 0 for file in self._files])
         # Release the brake last, or an order could time out before its payment is recorded.
         for run_id in self._own_brakes:
             brake.release_brake(self._store, run_id)
@@ -178,7 +181,8 @@ class Pipeline:
         names: dict[int | None, str] = {
             one.statement_id: file.name for one, file in zip(files, self._files, strict=True)
         }
-        return PassContext(self._run, coverage, rehearsal, files, names, self._own_brakes)
+        payouts = match_staged_credits(self._space, self._run.account, files)
+        return PassContext(self._run, coverage, rehearsal, files, names, self._own_brakes, payouts)
 
     def _compare_subjects(self, context: PassContext, step: Step, poster: BulkPoster | None = None) -> None:
         make_pass(self._space, context, self._subjects, self._tracker.begin(step), poster)

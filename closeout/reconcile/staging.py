@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta, tzinfo
 from functools import lru_cache
 from itertools import chain, repeat
@@ -15,6 +15,7 @@ from closeout.clock import BEIJING, day_bounds, from_ms, to_ms
 from closeout.errors import Invalid, TooLarge
 from closeout.movements import Kind, Movement, Timing
 from closeout.orders.ledger.entries import OUTWARD
+from closeout.orders.ledger.records import Origin
 from closeout.orders.ledger.storage import pack_more
 from closeout.reconcile.mappings import is_worth_remembering, layout_of
 from closeout.reconcile.outgoings import pair_debits
@@ -45,6 +46,9 @@ class StagedLine(NamedTuple):
     position: int
     line_no: int
     movement: Movement
+
+    def origin(self, files: Sequence[Origin]) -> Origin:
+        return files[self.file]._replace(position=self.position, line_no=self.line_no)
 
 
 class Loader:

@@ -13,9 +13,11 @@ from closeout.orders.ledger.storage import with_records
 from closeout.orders.model import BATCH, orders_by_number
 from closeout.orders.payments import recompute_money
 from closeout.reconcile import mappings
+from closeout.reconcile.balances import payout_ids_in
 from closeout.reconcile.coverage import Coverage, align_gap_cases, covered
 from closeout.reconcile.debits import forget_lines_of
 from closeout.reconcile.diagnosis import missing_payments
+from closeout.reconcile.payouts.listing import update_payouts
 from closeout.reconcile.runs import RECONCILE, UNFINISHED, list_runs
 from closeout.reconcile.statements import ImportedStatement, get_statement
 from closeout.reconcile.workspace import wait_for_run_lock
@@ -45,6 +47,7 @@ class Withdrawal:
     transactions: int = 0  # that only this statement listed, and that therefore leave the ledger
     removed_minor: dict[str, int] = field(default_factory=dict)  # what those add up to, net of refunds, by currency
     orders: int = 0  # whose money changes
+    payouts: int = 0  # that it lists, lists lines of, or has the bank's credit for
     cases_ended: int = 0
     cases_opened: int = 0
     orders_told: int = 0  # about which the shop was told something that then no longer holds. Each gets a case
@@ -155,6 +158,7 @@ def _mark(tx: Tx, statement_id: int, reason: str) -> ImportedStatement:
 def _empty(store: Store, statement: ImportedStatement, actor: Actor, progress: Progress | None) -> Withdrawal:
     done = _take_lines_out(store, statement, actor, progress, rehearsal=False)
     done.cases_ended += _end_unfounded_cases(store, actor)
+    update_payouts(store, statement.account, [statement.id], actor)
     with store.write(actor) as tx:
         forget_lines_of(tx, statement.id)
         tx.conn.execute(statement_debits.delete().where(statement_debits.c.statement_id == statement.id))
@@ -170,6 +174,7 @@ def _take_lines_out(
     with store.read() as tx:
         key = f"{CaseKind.UNKNOWN_ORDER}:statement:{statement.id}"
         done.cases_ended = tx.conn.execute(select(func.count()).where(cases.c.key == key, IS_OPEN)).scalar_one()
+        done.payouts = len(payout_ids_in(tx, statement.id))
     ahead = set[int]()  # later transactions that a rehearsed step has dealt with, though its rollback brought them back
     while True:
         with store.write(actor, rehearsal=rehearsal) as tx:
@@ -219,6 +224,7 @@ def _take_step(tx: Tx, statement_id: int, ids: set[int], done: Withdrawal) -> se
     done.lines += len(removed)
     done.transactions += len({record.transaction_id for record in gone})
     done.removed_minor = dict(sorted(sums.items()))
+    done.payouts += len({row_id for record in gone if record.payout for row_id in record.payout.payouts})
     done.orders += len(recorded.changed)
     done.cases_ended += len(was_open.keys() - {case.id for case in now_open})
     done.cases_opened += sum(case.id not in was_open for case in now_open)
@@ -230,11 +236,12 @@ def _take_step(tx: Tx, statement_id: int, ids: set[int], done: Withdrawal) -> se
 
 
 def _pass_on_decisions(removed: list[Record], kept: list[Record]) -> None:
-    """Copy a person's allocation from each removed line to another file's line for the same money."""
+    """Copy each removed line's allocation by a person, and its payout, to another file's line for that money."""
     decisions = {record.transaction_id: record.decision for record in removed if record.decision}
-    for record in kept:
-        if record.origin and record.decision is None:
-            record.decision = decisions.get(record.transaction_id)
+    payouts = {record.transaction_id: record.payout for record in removed if record.payout}
+    for record in (record for record in kept if record.origin):
+        record.decision = record.decision or decisions.get(record.transaction_id)
+        record.payout = record.payout or payouts.get(record.transaction_id)
 
 
 def _end_unfounded_cases(store: Store, actor: Actor) -> int:

@@ -62,6 +62,10 @@ class Account(Section):
     metadata_keys: TextList = Field(default=("order_no", "order_id"), min_length=1, max_length=10)
     required_metadata: dict[_MetadataKey, _MetadataValue] = Field(default_factory=dict, max_length=10)
 
+    # Payouts
+    pays_out_to: str | None = None  # the bank's account
+    payout_wait: _Span = timedelta(days=5)  # a weekend and a holiday may lie on a payout's way
+
     def check_against(self, settings: "Settings") -> None:
         """Raise `ValueError` if the account needs something that the other settings lack."""
 

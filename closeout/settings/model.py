@@ -95,6 +95,10 @@ class Settings(Section):
                 account.check_against(self)
             except ValueError as error:
                 raise ValueError(f"accounts.{name}: {error}") from None
+            if account.pays_out_to == name:
+                raise ValueError(f"accounts.{name}.pays_out_to: name the bank's account, not this one")
+            if account.pays_out_to not in (None, DEFAULT_ACCOUNT, *self.accounts):
+                raise ValueError(f"accounts.{name}.pays_out_to: there is no [accounts.{account.pays_out_to}]")
         return self
 
     @model_validator(mode="after")

@@ -10,10 +10,10 @@ from closeout.orders.intake import Intake
 from closeout.store import Store
 from closeout.timers.outages import note_api_in_use
 from webapp import services
-from webapp.api import auth, cases, docs, errors, events, money, order_actions, orders, runs, stats, timers
+from webapp.api import auth, cases, docs, errors, events, money, order_actions, orders, payouts, runs, stats, timers
 from webapp.api.requests import JsonRequest, OrderNoConverter
 
-AREAS = (orders, order_actions, timers, money, events, cases, runs, stats)
+AREAS = (orders, order_actions, timers, money, events, cases, runs, payouts, stats)
 
 
 def install(app: APIFlask) -> None:

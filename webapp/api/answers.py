@@ -6,6 +6,7 @@ from typing import Any
 from flask import Response, jsonify
 from pydantic import BaseModel, Field
 
+from closeout.clock import rfc3339
 from closeout.orders.cases import CaseKind
 from closeout.orders.events import EventType, order_document
 from closeout.orders.model import get_order
@@ -16,6 +17,12 @@ from closeout.store.tables.orders import CloseReason, State, Wait
 
 def order_answer(tx: Tx, order_no: str) -> Response:
     return jsonify(order_document(get_order(tx, order_no), tx.now))
+
+
+def document(model: type[BaseModel], row: object) -> dict[str, object]:
+    """Return the attributes of a row that a response model lists, ready for JSON."""
+    values = {name: getattr(row, name) for name in model.model_fields}
+    return {name: rfc3339(value) if isinstance(value, datetime) else value for name, value in values.items()}
 
 
 class Timer(BaseModel):

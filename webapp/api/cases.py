@@ -1,14 +1,12 @@
 """The API route that lists cases."""
 
-from datetime import datetime
 from typing import Literal
 
 from apiflask import APIBlueprint
 from flask import Response, jsonify
 
 from closeout.backoffice.order_search import cases_after
-from closeout.clock import rfc3339
-from closeout.orders.cases import Case, CaseKind
+from closeout.orders.cases import CaseKind
 from webapp.api import answers
 from webapp.api.requests import Name, PageQuery
 from webapp.services import store
@@ -31,10 +29,5 @@ def list_cases(query: CaseQuery) -> Response:
         found = cases_after(
             tx, query.after_id, query.limit + 1, status=query.status, kind=query.kind, order_no=query.order_no
         )
-    listed = [_document(case) for case in found[: query.limit]]
+    listed = [answers.document(answers.Case, case) for case in found[: query.limit]]
     return jsonify(cases=listed, next_cursor=query.next_cursor([case.id for case in found]))
-
-
-def _document(case: Case) -> dict[str, object]:
-    values = {name: getattr(case, name) for name in answers.Case.model_fields}
-    return {name: rfc3339(value) if isinstance(value, datetime) else value for name, value in values.items()}

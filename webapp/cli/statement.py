@@ -135,6 +135,8 @@ def _withdrawal_text(done: withdrawals.Withdrawal) -> Iterator[str]:
     yield f"  Lines removed:                        {done.lines:,}"
     yield f"  Transactions that leave the ledger:   {done.transactions:,}" + (f" ({removed})" if removed else "")
     yield f"  Orders whose money changes:           {done.orders:,}"
+    if done.payouts:
+        yield f"  Payouts that are worked out again:    {done.payouts:,}"
     yield f"  Cases that end:                       {done.cases_ended:,}"
     yield f"  Cases that open:                      {done.cases_opened:,}"
     yield f"  Orders that the shop was told about:  {done.orders_told:,}"

@@ -36,11 +36,10 @@ def explain(case: Case, reader: Reader) -> Explanation:
 def _worded(case: Case, reader: Reader) -> dict[str, object]:
     params, currency = dict(case.params), case.currency
     if currency:
+        for name in [name.removesuffix("_minor") for name in params if name.endswith("_minor")]:
+            params[name] = format_money(params[f"{name}_minor"], params.get(f"{name}_currency") or currency)
         params["amount"] = format_money(case.amount_minor or 0, currency)
         params["paid"] = format_money(params.get("paid", {}).get(currency, 0), currency)
-        if "recorded_minor" in params:
-            params["recorded"] = format_money(params["recorded_minor"], currency)
-            params["reported"] = format_money(params["reported_minor"], params["reported_currency"])
     for name, words in (("route", labels.ROUTES), ("ours", labels.STATES), ("theirs", labels.STATES)):
         params[name] = reader.label(words, params.get(name))
     for name in params.keys() & {"from", "until"}:

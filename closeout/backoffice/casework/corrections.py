@@ -12,11 +12,12 @@ from closeout.errors import Conflict, Invalid, NotFound
 from closeout.money import format_money
 from closeout.movements import Kind, Movement, Route
 from closeout.names import MAX_REFERENCE_LENGTH, checked_name
-from closeout.orders.ledger.entries import Entry, find_entries, of_transactions
+from closeout.orders.ledger.entries import Entry, find_entries, names_of, of_transactions
 from closeout.orders.ledger.records import ManualAllocation, ManualMatch, Record, Share
 from closeout.orders.ledger.storage import with_records
 from closeout.orders.model import get_order, order_to_change
 from closeout.orders.payments import Edit, Match, Recorded, recompute_money, record_money
+from closeout.reconcile.payouts.arrival import align_payouts
 from closeout.services.accounts import check_account
 from closeout.services.audit import log as audit
 from closeout.store import Tx
@@ -79,7 +80,7 @@ def unlink(tx: Tx, transaction_id: int, note: str) -> None:
     """Undo a person's allocation, so that the rules decide again. Money that the rules placed becomes unallocated."""
     rows = get_transaction(tx, transaction_id)
     was_decided = any(record.decision for record in rows[0].records)
-    if not was_decided and all(row.unclaimed_case_id for row in rows):
+    if not was_decided and all(row.unclaimed_case_id or row.is_payout for row in rows):
         raise Conflict("not_allocated", "This money belongs to no order, so there is no link to undo.")
     pin = _new_pin(tx)
 
@@ -179,11 +180,6 @@ def void(tx: Tx, transaction_id: int, note: str) -> None:
     _correct(tx, "money.voided", [transaction_id], edit, note)
 
 
-def names_of(rows: Sequence[Entry]) -> set[str]:
-    """Return the names to lock before changing these rows, whose records must be loaded."""
-    return {name for row in rows for name in (row.order_no, *row.ids, *row.related_ids) if name}
-
-
 def _new_pin(tx: Tx) -> ManualMatch:
     return ManualMatch(uuid.uuid4().hex, tx.actor.name)
 
@@ -200,4 +196,7 @@ def _correct(
         holders = {row.order_no for row in rows if row.transaction_id == head.id and not row.unclaimed_case_id}
         concerned = sorted(filter(None, holders.union(order_nos))) or [head.order_no]  # type: ignore[list-item]
         audit.record_all(tx, [audit.AuditEntry(action, order_no, None, detail) for order_no in concerned])
-    return recompute_money(tx, names=order_nos, transaction_ids=ids, edit=edit)
+    recorded = recompute_money(tx, names=order_nos, transaction_ids=ids, edit=edit)
+    if any(row.is_payout for row in rows):
+        align_payouts(tx)
+    return recorded

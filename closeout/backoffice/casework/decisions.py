@@ -41,8 +41,8 @@ def would_close_unpaid(case: Case, order: Order | None) -> bool:
 
 
 def can_reopen(case: Case) -> bool:
-    """Return whether reopening is offered. A link or a refund is undone on its transaction, and the case follows."""
-    elsewhere = (Resolution.SETTLED, Resolution.WITHDRAWN, Resolution.LINKED, Resolution.REFUNDED)
+    """Return whether reopening is offered. A link, a match or a refund is undone elsewhere, and the case follows."""
+    elsewhere = (Resolution.SETTLED, Resolution.WITHDRAWN, Resolution.LINKED, Resolution.REFUNDED, Resolution.MATCHED)
     return case.resolution is not None and case.resolution not in elsewhere
 
 

@@ -3,9 +3,11 @@
 from closeout.backoffice.casework.outcomes import REOPEN_LAPSED, REOPEN_REFUSED
 from closeout.backoffice.casework.queue import Sort
 from closeout.backoffice.casework.suggestions import Clue
+from closeout.backoffice.wording.labels import MOVEMENTS
 from closeout.language import N_
+from closeout.movements import BalanceKind
 from closeout.orders.cases import Act
-from closeout.orders.ledger.records import AllocatedBy, MatchedBy
+from closeout.orders.ledger.records import AllocatedBy, ArrivedBy, MatchedBy
 from closeout.reconcile.coverage import Cover
 from closeout.reconcile.labels import ACTIONS
 from closeout.reconcile.runs import Action
@@ -42,6 +44,17 @@ ALLOCATED_BY: dict[str, str] = {
     AllocatedBy.PAYMENT: N_("It follows the payment that it belongs to."),
     AllocatedBy.PERSON: N_("A person said so."),
     AllocatedBy.PAYOUT: N_("It is a gateway's payout, and so no sale."),
+}
+ARRIVED_BY: dict[str, str] = {
+    ArrivedBy.ID: N_("It names the payout's id."),
+    ArrivedBy.AMOUNT: N_("It is the only credit of this amount at about that time."),
+}
+# The kinds of line that change a gateway's balance.
+CHANGES: dict[str, str] = MOVEMENTS | {
+    BalanceKind.FEE: N_("Fee"),
+    BalanceKind.PAYOUT: N_("Payout"),
+    BalanceKind.PAYOUT_REVERSAL: N_("Returned payout"),
+    BalanceKind.OTHER: N_("Other"),
 }
 SORTS: dict[str, str] = {
     Sort.OLDEST: N_("Oldest first"),

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from closeout.backoffice.casework.corrections import decide_allocations, names_of
+from closeout.backoffice.casework.corrections import decide_allocations
 from closeout.backoffice.casework.decisions import Decision, begin_decision, record_act
 from closeout.errors import Conflict, Invalid
 from closeout.orders.cases import Act, Case, Resolution, decide_case, get_case
 from closeout.orders.credit_rules import add_rule
-from closeout.orders.ledger.entries import Entry, find_entries, of_transactions
+from closeout.orders.ledger.entries import Entry, find_entries, names_of, of_transactions
 from closeout.orders.ledger.records import Share
 from closeout.orders.ledger.storage import with_records
 from closeout.orders.model import check_version, get_order

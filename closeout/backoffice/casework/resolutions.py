@@ -21,6 +21,7 @@ from closeout.orders.taking_back import take_back_write_off
 from closeout.orders.transition import as_pending, change
 from closeout.orders.unallocated import recount
 from closeout.reconcile.coverage import align_gap_cases
+from closeout.reconcile.payouts.arrival import PAYOUT_CASES, align_payouts, lock_payouts
 from closeout.store import Tx
 from closeout.store.tables.orders import Wait
 from closeout.timeouts.closing import force, gateway_unanswered
@@ -102,7 +103,9 @@ def make_pending(tx: Tx, decision: Decision, deadline: datetime) -> None:
 def reopen_resolved(tx: Tx, case_id: int, version: int, reason: str) -> None:
     """Reopen a resolved case. A close or a refund that resolved it is not undone here."""
     reason = checked_note(reason)
-    order = order_of(tx, get_case(tx, case_id), lock=True)
+    if (seen := get_case(tx, case_id)).kind in PAYOUT_CASES:
+        lock_payouts(tx)
+    order = order_of(tx, seen, lock=True)
     case = get_case(tx, case_id, lock=True)
     if case.resolved_at is None:
         return  # a second click
@@ -117,6 +120,8 @@ def reopen_resolved(tx: Tx, case_id: int, version: int, reason: str) -> None:
         recount(tx, get_case(tx, case_id))
     elif case.kind == CaseKind.STATEMENT_GAP:
         align_gap_cases(tx, case.params["account"])
+    elif case.kind in PAYOUT_CASES:
+        align_payouts(tx)
     elif order:
         if case.resolution == Resolution.WRITTEN_OFF and order.written_off_minor:
             take_back_write_off(tx, order, reason)

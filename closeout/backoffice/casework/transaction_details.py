@@ -4,20 +4,22 @@ import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from closeout.backoffice.casework.corrections import check_shares, get_transaction, names_of
+from closeout.backoffice.casework.corrections import check_shares, get_transaction
 from closeout.backoffice.casework.suggestions import owed_minor
 from closeout.errors import Conflict
 from closeout.movements import Kind
 from closeout.orders.ledger.derivation import derive
-from closeout.orders.ledger.entries import Entry, entries_of_orders, find_entries, known_as
-from closeout.orders.ledger.records import ManualAllocation, Record, Share
+from closeout.orders.ledger.entries import Entry, entries_of_orders, find_entries, known_as, names_of
+from closeout.orders.ledger.records import ManualAllocation, Record, Share, payout_match_of
 from closeout.orders.ledger.storage import with_records
 from closeout.orders.lookup import name_orders
 from closeout.orders.model import Order, find_typed_order, get_order, orders_by_number
+from closeout.reconcile.payouts.model import Payout, find_payouts
 from closeout.reconcile.statements import ImportedStatement, get_statement
 from closeout.store import Tx
 from closeout.store.sql import among
 from closeout.store.tables.ledger import ledger
+from closeout.store.tables.payouts import payouts
 
 _MOST_OFFERED = 20
 
@@ -27,6 +29,7 @@ class TransactionDetails:
     rows: list[Entry]  # its allocations, and what is unallocated
     orders: dict[str, Order]  # the orders that it is allocated to
     statements: dict[int, ImportedStatement]  # the statements that list it
+    payouts: list[Payout]  # the gateways' payouts that it is
 
     @property
     def head(self) -> Entry:
@@ -50,7 +53,10 @@ def read_transaction_details(tx: Tx, transaction_id: int) -> TransactionDetails:
     rows = get_transaction(tx, transaction_id)
     numbers = [row.order_no for row in rows if row.order_no and not row.unclaimed_case_id]
     listed_in = {record.origin.statement_id for record in rows[0].records if record.origin}
-    return TransactionDetails(rows, orders_by_number(tx, numbers), {key: get_statement(tx, key) for key in listed_in})
+    statements = {key: get_statement(tx, key) for key in listed_in}
+    match = payout_match_of(rows[0].records) if rows[0].is_payout else None
+    paid_out = find_payouts(tx, among(payouts.c.id, match.payouts)) if match else []
+    return TransactionDetails(rows, orders_by_number(tx, numbers), statements, paid_out)
 
 
 def join_candidates(tx: Tx, details: TransactionDetails, search: str | None) -> list[TransactionDetails]:

@@ -7,7 +7,7 @@ from closeout.gateways.causes import REJECTED, UNSURE
 from closeout.language import N_
 from closeout.orders.case_kinds import KINDS
 from closeout.orders.pauses import EVERYTHING
-from closeout.reconcile.labels import HOLD_CAUSES
+from closeout.reconcile.labels import HOLD_CAUSES, PAYOUT_STATUSES
 from closeout.services.audit.search import AuditRow
 from closeout.shop.delivery import webhooks
 from closeout.shop.delivery.held_events import STALE_BECAUSE
@@ -72,6 +72,7 @@ RESOLUTIONS = {
     "reopened": N_("Reopened"),
     "released": N_("Hold released"),
     "linked": N_("Linked to an order"),
+    "matched": N_("Matched with a credit"),
     "refunded": N_("Refunded"),
     "written_off": N_("Written off"),
     "made_pending": N_("Made pending again"),
@@ -195,6 +196,10 @@ ACTIONS = {
     "case.reopened": N_("Case reopened"),
     "debit.marked": N_("Debit counted as a refund"),
     "debit.unmarked": N_("Debit counted as no refund"),
+    "payout.changed": N_("Payout's arrival changed"),
+    "payout.matched": N_("Payout matched by a person"),
+    "payout.unmatched": N_("Payout's match undone"),
+    "payout.removed": N_("Payout no longer listed"),
     "rule.added": N_("Rule for credits added"),
     "rule.removed": N_("Rule for credits removed"),
     "statement.withdrawn": N_("Statement withdrawn"),
@@ -280,6 +285,7 @@ _OTHER_REASONS = {
     "too_many_tries": N_("Too many tries"),
 }
 _REASONS = STATES | ATTEMPTS | ROUTES | CASE_KINDS | RESOLUTIONS | CLOSE_REASONS | HOLD_CAUSES | _OTHER_REASONS
+_REASONS |= PAYOUT_STATUSES
 
 
 def reason_of(reader: Reader, row: AuditRow) -> str:

@@ -137,6 +137,11 @@ def known_as(ids: Collection[str]) -> ColumnElement[bool]:
     return ledger.c.id.in_(found.union_all(select(parts.c.id).where(parts.c.part_of.in_(found))))
 
 
+def names_of(rows: Iterable[Entry]) -> set[str]:
+    """Return the names to lock before changing these rows, whose records must be loaded."""
+    return {name for row in rows for name in (row.order_no, *row.ids, *row.related_ids) if name}
+
+
 OUTWARD = (Kind.REFUND, Kind.CHARGEBACK)
 
 

@@ -18,6 +18,7 @@ from closeout.names import fold, name_words
 _SHOP_SIDE = (Route.API, Route.SOURCE, Route.PERSON)
 _DAY = timedelta(days=1, milliseconds=-1)
 _LONGEST_NAME = 64
+PAYOUT_ALIAS = "payout:"
 
 
 class MatchedBy(StrEnum):
@@ -81,7 +82,7 @@ class PayoutMatch(NamedTuple):
 
 def payout_alias(row_id: int) -> str:
     """Return the alias that finds a payout's credits."""
-    return f"payout:{row_id}"
+    return f"{PAYOUT_ALIAS}{row_id}"
 
 
 class Origin(NamedTuple):

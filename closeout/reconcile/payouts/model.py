@@ -38,6 +38,11 @@ class Payout(NamedTuple):
         """What the bank should receive."""
         return 0 if self.returned_at else self.amount_minor
 
+    @property
+    def audit_detail(self) -> dict[str, object]:
+        named = {"payout": self.id, "payout_id": self.payout_id, "account": self.account}
+        return named | {"amount_minor": self.amount_minor, "currency": self.currency}
+
 
 @dataclass(frozen=True, slots=True)
 class PayoutFilter:
