@@ -18,6 +18,9 @@ class Kind(StrEnum):
     CHARGEBACK_REVERSAL = "chargeback_reversal"  # a dispute that was won
 
 
+OUTWARD = (Kind.REFUND, Kind.CHARGEBACK)
+
+
 class BalanceKind(StrEnum):
     """A change of the money that a gateway holds for the shop, other than an order's money."""
 
@@ -25,6 +28,9 @@ class BalanceKind(StrEnum):
     PAYOUT = "payout"
     PAYOUT_REVERSAL = "payout_reversal"  # a payout that failed or came back
     OTHER = "other"  # a reserve, a top-up, a conversion, a purchase
+
+
+PAYOUT_KINDS = (BalanceKind.PAYOUT, BalanceKind.PAYOUT_REVERSAL)
 
 
 class Route(StrEnum):

@@ -9,11 +9,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from sqlalchemy import func, select
 
-from closeout.movements import Kind
+from closeout.movements import OUTWARD, Kind
 from closeout.orders.cases import CaseKind, NewCase, Resolution, cases_of_orders, open_cases, revise_case
 from closeout.orders.evaluation import evaluate_orders, set_write_off
 from closeout.orders.events import EventType
-from closeout.orders.ledger.entries import OUTWARD, Balance, Entry, entries_of_orders
+from closeout.orders.ledger.entries import Balance, Entry, entries_of_orders
 from closeout.orders.model import LIVE, Order, orders_by_id
 from closeout.orders.transition import annotate, change, on_hold
 from closeout.orders.verdicts import paid_in_full_at

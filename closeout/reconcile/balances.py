@@ -44,19 +44,18 @@ from sqlalchemy import (
     union_all,
 )
 
-from closeout.movements import BalanceKind, Kind
-from closeout.orders.ledger.entries import OUTWARD
+from closeout.movements import OUTWARD, PAYOUT_KINDS, BalanceKind, Kind
 from closeout.store import Tx
 from closeout.store.sql import among
 from closeout.store.tables.balances import balance_lines
 from closeout.store.tables.ledger import NO_STATEMENT, aliases, ledger, records
-from closeout.store.tables.reconcile import statement_totals, statements
+from closeout.store.tables.reconcile import FeesRead, statement_totals, statements
 
 Query = Select[*tuple[Any, ...]]
 
 _DAY = timedelta(days=1)
 _DAY_MS = 86_400_000
-_PAYOUT_KINDS = (BalanceKind.PAYOUT.value, BalanceKind.PAYOUT_REVERSAL.value)
+_PAYOUT_KINDS = [kind.value for kind in PAYOUT_KINDS]
 _IS_LONE = balance_lines.c.identity.is_not(None)
 _IS_IMPORTED = statements.c.imported_at.is_not(None)
 _IN_STATEMENTS = balance_lines.join(statements, statements.c.id == balance_lines.c.statement_id)
@@ -136,7 +135,7 @@ def listed_payouts(tx: Tx, account: str, payout_ids: Collection[str]) -> list[Li
     line = balance_lines.c
     its_own = select(balance_lines).select_from(_IN_STATEMENTS).where(_IS_IMPORTED, statements.c.account == account)
     identities = [payout_identity(kind, one) for kind in _PAYOUT_KINDS for one in payout_ids]
-    its_own = its_own.where(_IS_LONE, among(line.identity, identities))
+    its_own = its_own.where(_IS_LONE, among(line.identity, identities), ~_is_read_anew(statements))
     said: dict[tuple[str, str], list[Any]] = {}
     for row in tx.conn.execute(its_own.order_by(line.statement_id, line.position)):
         said.setdefault((row.reference, row.kind), []).append(row)
@@ -307,6 +306,7 @@ def _is_listed_better(*, in_its_payout: bool = False) -> ColumnElement[bool]:
     is_repeated = exists().where(
         line.c.identity == this.identity,
         is_its_accounts,
+        ~_is_read_anew(file),
         _rank(line, line) < _rank(balance_lines, balance_lines),
         line.c.payout_id == this.payout_id if in_its_payout else true(),
     )
@@ -321,7 +321,15 @@ def _is_listed_better(*, in_its_payout: bool = False) -> ColumnElement[bool]:
         (this.fee_minor > 0) | (func.abs(cast(line.c.at, BigInteger) - cast(this.at, BigInteger)) < _DAY_MS),
     )
     outer = (balance_lines, statements)
-    return _IS_LONE & (is_repeated.correlate(*outer) | is_on_its_trade.correlate(*outer))
+    return _IS_LONE & (is_repeated.correlate(*outer) | is_on_its_trade.correlate(*outer) | _is_read_anew(statements))
+
+
+def _is_read_anew(file: FromClause) -> ColumnElement[bool]:
+    """Return a condition on a statement: its file was given again with other options, which may change a row's type."""
+    later = statements.alias()
+    is_the_same = (later.c.account == file.c.account) & (later.c.sha256 == file.c.sha256) & (later.c.id > file.c.id)
+    is_read = later.c.imported_at.is_not(None) & (later.c.fees_read == FeesRead.DONE.value)
+    return exists().where(is_the_same, is_read).correlate(file)
 
 
 def _ledger_range(tx: Tx, start: datetime, end: datetime, is_its: ColumnElement[bool]) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, func, select
 
 from closeout.money import MAX_MINOR
-from closeout.movements import Kind, Route
+from closeout.movements import OUTWARD, Kind, Route
 from closeout.orders.actions import audit_entry, close_now
 from closeout.orders.cases import (
     IS_OPEN,
@@ -22,7 +22,7 @@ from closeout.orders.cases import (
 )
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.events import shop_listens
-from closeout.orders.ledger.entries import OUTWARD, Balance, Entry
+from closeout.orders.ledger.entries import Balance, Entry
 from closeout.orders.ledger.mentions import suggested_by
 from closeout.orders.ledger.records import Origin, PayoutMatch
 from closeout.orders.ledger.transactions import Transaction

@@ -43,6 +43,7 @@ from closeout.reconcile.runs import (
     update_run,
 )
 from closeout.reconcile.selection import choose_subjects, chunks, inconsistent_orders, most_at_stake
+from closeout.reconcile.settlements import keep_settlements
 from closeout.reconcile.staging import stage_files
 from closeout.reconcile.statements import DayTotals, RunFile, begin_import, end_import, recognise, spans_changed_since
 from closeout.reconcile.workspace import Workspace, lines
@@ -167,6 +168,8 @@ class Pipeline:
             self._compare_subjects(context, Step.COMPARING)
         if self._files:
             keep_debits(self._space, self._files)
+            for number, file in enumerate(self._files):
+                keep_settlements(self._space, number, file.statement_id or 0)
             with self._store.write(RECONCILE) as tx:
                 end_import(tx, self._account, self._files, self._totals, by=self._run.requested_by)
         update_payouts(self._store, self._account, [file.statement_id or 0 for file in self._files])

@@ -1,4 +1,4 @@
-"""Streaming a run's files into the temporary table `lines`. Nothing else is written until every file has passed."""
+"""Streaming a run's files into its temporary tables. Nothing else is written until every file has passed."""
 
 import hashlib
 import json
@@ -13,12 +13,12 @@ from sqlalchemy import Row
 
 from closeout.clock import BEIJING, day_bounds, from_ms, to_ms
 from closeout.errors import Invalid, TooLarge
-from closeout.movements import Kind, Movement, Timing
-from closeout.orders.ledger.entries import OUTWARD
+from closeout.movements import OUTWARD, Kind, Movement, Timing
 from closeout.orders.ledger.records import Origin
 from closeout.orders.ledger.storage import pack_more
 from closeout.reconcile.mappings import is_worth_remembering, layout_of
 from closeout.reconcile.outgoings import pair_debits
+from closeout.reconcile.settlements import SettlementSpool, spooled_settlements
 from closeout.reconcile.statements import DayTotals, RunFile, file_refused, open_kept
 from closeout.reconcile.workspace import DEBIT, LINES_OF_A_FILE, RUNNING_TOTAL, Workspace, line_movement, lines
 from closeout.settings.accounts import Account
@@ -57,8 +57,8 @@ class Loader:
     Every line passes through here, so it does as little as it can.
     """
 
-    def __init__(self, file: int, scope: Account, zone: tzinfo) -> None:
-        self._file, self._zone = file, zone
+    def __init__(self, file: int, scope: Account, zone: tzinfo, settlements: SettlementSpool) -> None:
+        self._file, self._zone, self._settlements = file, zone, settlements
         self._app_ids, self._prefix = {"", *scope.app_ids} if scope.app_ids else None, scope.order_prefix
         self._seq = file * LINES_OF_A_FILE
         self.totals: DayTotals = defaultdict(lambda: [0, 0])
@@ -89,7 +89,7 @@ class Loader:
         return of_our_apps and (not self._prefix or all(map(str.startswith, order_nos, repeat(self._prefix))))
 
     def _of_payments(self, payments: PaymentBatch) -> Rows:
-        line_nos, order_nos, ids, amounts, currency, times, _, date_only, _ = payments
+        line_nos, order_nos, ids, amounts, currency, times, _, date_only, settled = payments
         kind, first_ms = Kind.PAYMENT.value, min(times)
         if self._day(first_ms) == self._day(max(times)):
             self._add(first_ms, currency, kind, len(amounts), sum(amounts))
@@ -98,6 +98,8 @@ class Loader:
                 self._add(at_ms, currency, kind, 1, amount)
         seqs = range(self._seq + 1, self._seq + 1 + len(ids))
         self._seq += len(ids)
+        if settled:
+            self._settlements.add_payments(seqs, payments, settled)
         alike = repeat(kind), repeat(currency), repeat(Timing.DAY.value if date_only else None), repeat(None)
         return zip(seqs, line_nos, times, amounts, repeat(self._file), order_nos, ids, *alike, strict=False)
 
@@ -106,16 +108,22 @@ class Loader:
         if kind is None or at_ms is None:
             self.other += 1
             self.other_minor[currency] += abs(amount)
+            if line.settlement and self._are_ours([order_no] if order_no and line.settlement.related_id else (), ()):
+                self._settlements.add_alone(line, line.settlement)
             if not line.debit:
                 return ()
             self.debits += 1
         elif not self._are_ours([order_no] if order_no else (), [app_id or ""]):
             self.foreign += 1
-            self.foreign_minor[currency] += 0 if is_total else -amount if kind in OUTWARD else amount
+            self.foreign_minor[currency] += 0 if is_total else line.signed_minor
+            if line.settlement:
+                self._settlements.add_foreign(line, line.settlement)
             return ()
         elif not is_total:
             self._add(at_ms, currency, str(kind), 1, amount)
         self._seq += 1
+        if kind and line.settlement:
+            self._settlements.add_money(self._seq, line, line.settlement)
         rare = pack_more(ids, related and [one for one in related if one not in ids], line.text, line.payer)
         more = as_json(rare) if rare else None
         said = (
@@ -144,15 +152,11 @@ def stage_files(
     space: Workspace, account: str, files: list[RunFile], progress: Progress, *, is_fetched: bool
 ) -> list[DayTotals]:
     """Load the files, fill in what reading tells about each, and return each one's totals of this shop's money."""
-    settings = space.store.settings
-    scope = settings.accounts.get(account) or Account()
-    loaders = []
+    scope, loaders = space.store.settings.accounts.get(account) or Account(), []
     for number, file in enumerate(files):
         try:
-            statement = open_kept(settings, account, file, progress)
-            loader = Loader(number, scope, settings.timezone)
-            with space.loading():
-                copy_rows(space.conn, lines, lines.c.keys(), loader.rows(statement), binary=True)
+            statement = open_kept(space.store.settings, account, file, progress)
+            loader = load_file(space, number, statement, scope)
             if failed := statement.control.refusal():
                 raise failed
             if not is_fetched:  # a gateway would only send the same file again, and its money must be recorded
@@ -173,6 +177,15 @@ def stage_files(
         file.other_lines, file.foreign_lines, file.money = loader.other, loader.foreign, _money_of(loader)
     space.analyze(lines)
     return [loader.totals for loader in loaders]
+
+
+def load_file(space: Workspace, number: int, statement: Statement, scope: Account) -> Loader:
+    """Read a statement into the tables `lines` and `settlements`, as the run's file of that number."""
+    with spooled_settlements(space, number, keeps_zero_fees=bool(scope.agreed_rate)) as spool:
+        loader = Loader(number, scope, space.store.settings.timezone, spool)
+        with space.loading():
+            copy_rows(space.conn, lines, lines.c.keys(), loader.rows(statement), binary=True)
+    return loader
 
 
 def as_staged(row: WorkRow, account: str | None) -> StagedLine:

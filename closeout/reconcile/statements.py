@@ -24,7 +24,7 @@ from closeout.statements import Progress, ReadingOptions, Statement, open_statem
 from closeout.store import Tx
 from closeout.store.bulk import insert_rows
 from closeout.store.sql import among, has_id
-from closeout.store.tables.reconcile import statement_totals, statements
+from closeout.store.tables.reconcile import FeesRead, statement_totals, statements
 from closeout.store.writes import insert_new
 
 _BLOCK_BYTES = 2**20
@@ -220,7 +220,7 @@ def end_import(tx: Tx, account: str, files: Sequence[RunFile], totals: Sequence[
     """Mark the statements as imported, store their totals, and update the account's cases about gaps."""
     for file, its_totals in zip(files, totals, strict=True):
         known = get_statement(tx, file.statement_id or 0)
-        values = {"imported_at": known.imported_at or tx.now, **_as_read(file)}
+        values = {"imported_at": known.imported_at or tx.now, "fees_read": FeesRead.DONE.value, **_as_read(file)}
         tx.conn.execute(statements.update().where(statements.c.id == known.id).values(values))
         tx.conn.execute(statement_totals.delete().where(statement_totals.c.statement_id == known.id))
         rows = [

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, field
 from sqlalchemy import func, select
 
 from closeout.errors import Conflict, Invalid
+from closeout.movements import OUTWARD
 from closeout.orders.cases import IS_OPEN, CaseKind, cases_of_orders, end_cases, find_cases
-from closeout.orders.ledger.entries import OUTWARD, entries_of_orders, find_entries, of_transactions
+from closeout.orders.ledger.entries import entries_of_orders, find_entries, of_transactions
 from closeout.orders.ledger.records import Record
 from closeout.orders.ledger.storage import with_records
 from closeout.orders.model import BATCH, orders_by_number
@@ -19,6 +20,7 @@ from closeout.reconcile.debits import forget_lines_of
 from closeout.reconcile.diagnosis import missing_payments
 from closeout.reconcile.payouts.listing import update_payouts
 from closeout.reconcile.runs import RECONCILE, UNFINISHED, list_runs
+from closeout.reconcile.settlements import forget_settlements
 from closeout.reconcile.statements import ImportedStatement, get_statement
 from closeout.reconcile.workspace import wait_for_run_lock
 from closeout.services.audit import log as audit
@@ -164,6 +166,7 @@ def _empty(store: Store, statement: ImportedStatement, actor: Actor, progress: P
         tx.conn.execute(statement_debits.delete().where(statement_debits.c.statement_id == statement.id))
         align_gap_cases(tx, statement.account)
         tx.conn.execute(statements.update().where(statements.c.id == statement.id).values(withdrawn_at=tx.now))
+    forget_settlements(store, statement.id)
     return done
 
 

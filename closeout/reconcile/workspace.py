@@ -62,6 +62,20 @@ LINES_OF_A_FILE = 2**40  # a line's `seq` is its file's number times this, plus 
 lines = _temporary("lines", *_line_columns(keyed=True))
 # A bank's debits, whether or not they list a refund.
 debits = _temporary("debits", *_line_columns())
+# The rows for `balance_lines`. The columns that most lines leave null come last, which makes them cheaper to load.
+settlements = _temporary(
+    "settlements",
+    Column("seq", RowNumber, primary_key=True, autoincrement=False),
+    *_columns(BigInteger, "line_no", "at"),
+    *_columns(Name, "kind", "reference"),
+    Column("currency", Text),
+    *_columns(BigInteger, "gross_minor", "fee_minor"),
+    Column("payout_id", Name),
+    Column("due_at", BigInteger),
+    Column("is_excerpt", Boolean),
+    *_columns(Name, "identity", "order_no", "related_id"),
+    Column("type", Text),
+)
 # Each line with the transaction that it plainly belongs to. `reference` is null where the two have the same.
 pairs = _temporary(
     "pairs",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from closeout.settings.fields import Duration, Section, TextList, Zone
+from closeout.settings.rates import Rates
 
 if TYPE_CHECKING:
     from closeout.settings.model import Settings
@@ -58,6 +59,7 @@ class Account(Section):
     app_ids: TextList = ()  # one bill may hold other shops' orders: these two say which are ours
     order_prefix: str = ""
     order_pattern: Annotated[re.Pattern[str], AfterValidator(_one_group)] | None = None  # its group is the order number
+    agreed_rate: Rates = ()  # a payment's fee is right if it fits any of them
     # Where a payment's metadata names its order and its store. Uploaded files need them too, with no gateway.
     metadata_keys: TextList = Field(default=("order_no", "order_id"), min_length=1, max_length=10)
     required_metadata: dict[_MetadataKey, _MetadataValue] = Field(default_factory=dict, max_length=10)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from closeout.clock import from_ms
 from closeout.errors import Invalid
 from closeout.money import format_money
-from closeout.movements import BalanceKind, Kind, Movement
+from closeout.movements import OUTWARD, BalanceKind, Kind, Movement
 
 DEBIT = "debit"  # the `raw_type` of a bank's debit
 MAX_LINE_TEXT = 2000  # characters of a line's `text` that are kept
@@ -25,6 +25,32 @@ class Settlement(NamedTuple):
     due_ms: int | None = None  # when the gateway expects that payout to reach the bank
     is_excerpt: bool = False  # the file may list only some of that payout's lines
     related_id: str | None = None  # the trade whose own fee this is, or another id by which a bank may name this payout
+    own_id: str | None = None  # a payout's id, also in its reversal; else an id that no other row of the provider's has
+
+    @classmethod
+    def alone(
+        cls,
+        kind: BalanceKind,
+        currency: str,
+        amount_minor: int,
+        fee_minor: int | None = None,
+        *,
+        own_id: str = "",
+        payout_id: str = "",
+        related_id: str = "",
+    ) -> "Settlement":
+        """Return the settlement of a row that moves no order's money. A negative amount is one that leaves.
+
+        Files differ in the sign that they give to a payout, so there the kind decides.
+        """
+        if kind is BalanceKind.FEE:
+            amount_minor, fee_minor = 0, (fee_minor or 0) - amount_minor
+        elif kind is BalanceKind.PAYOUT:
+            amount_minor, payout_id = -abs(amount_minor), own_id
+        elif kind is BalanceKind.PAYOUT_REVERSAL:
+            amount_minor, payout_id = abs(amount_minor), payout_id or own_id
+        said = currency, amount_minor, fee_minor, payout_id or None, kind
+        return cls(*said, related_id=related_id or None, own_id=own_id or None)
 
     @property
     def net_minor(self) -> int:
@@ -39,7 +65,7 @@ class Settlements(NamedTuple):
     payout_ids: Sequence[str]  # "" for none
 
     def part(self, rows: slice) -> "Settlements":
-        return Settlements(*(column[rows] for column in self))
+        return Settlements(self.gross_minor[rows], self.fees_minor[rows], self.payout_ids[rows])
 
     def of_row(self, place: int, currency: str) -> Settlement:
         return Settlement(currency, self.gross_minor[place], self.fees_minor[place], self.payout_ids[place] or None)
@@ -76,6 +102,18 @@ class Line(NamedTuple):
     def shown_kind(self) -> str:
         """Return "payment", "refund", "chargeback" or "other". A reversal is shown as "other"."""
         return self.kind.value if self.kind and self.raw_type is None else "other"
+
+    @property
+    def signed_minor(self) -> int:
+        return -self.amount_minor if self.kind in OUTWARD else self.amount_minor
+
+    def settled(
+        self, fee_minor: int | None, payout_id: str | None = None, *, gross_minor: int | None = None, currency: str = ""
+    ) -> "Line":
+        """Return this line of an order's money with its settlement. The gross and currency default to the line's."""
+        gross_minor = abs(self.amount_minor if gross_minor is None else gross_minor)
+        money = currency or self.currency, -gross_minor if self.kind in OUTWARD else gross_minor, fee_minor
+        return self._replace(settlement=Settlement(*money, payout_id or None))
 
     def movement(self, account: str | None = None) -> Movement:
         if self.kind is None or self.at_ms is None:

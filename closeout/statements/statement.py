@@ -161,6 +161,8 @@ FIELDS = {
     "time": N_("Time, if apart from the date"),
     "type": N_("Type"),
     "status": N_("Status"),
+    "fee": N_("Fee"),
+    "payout_id": N_("Payout id"),
 }
 # Substrings that suggest a header's field, the strongest first.
 # A suggestion is only ever shown to a person, never acted on.
@@ -171,6 +173,8 @@ _HINTS = {
     "payer": "payer payee counterparty auftraggeber 户名 付款人",
     "credit": "moneyin paidin inflow creditamount 贷方 收入金额",
     "debit": "moneyout paidout outflow debitamount 借方 支出金额",
+    "payout_id": "payoutid payoutref settlementid settlementref",
+    "fee": "fee 手续费 服务费 commission gebühr",
     "payment_id": "paymentid transactionid txnid tradeno 流水号 交易号 支付单号 transaction txn",
     "currency": "currency ccy 币种 货币 währung devise divisa",
     "amount": "gross 订单金额 amount 金额 total betrag bedrag montant importe sum value",
@@ -181,7 +185,7 @@ _HINTS = {
 }
 # A field is not suggested beside one of these. A bank's types say how money moved, not what for.
 _NOT_BESIDE = {"order_no": ("text",), "text": ("order_no",), "payer": ("order_no",), "type": ("text",)}
-_NOT_BESIDE |= {"amount": ("credit",), "credit": ("amount",), "debit": ("amount",)}
+_NOT_BESIDE |= {"amount": ("credit",), "credit": ("amount",), "debit": ("amount",), "fee": ("text",)}
 _ROWS_SHOWN, _COLUMNS_SHOWN, _CELL_CHARACTERS = 10, 100, 200
 
 

@@ -26,6 +26,7 @@ class Entry:
     app_id: str = "wx0000000000000001"
     refunds: str = "4200000000000000000000000000"  # the payment that a WeChat refund belongs to
     refund_state: str = "SUCCESS"
+    fee_minor: int = 0  # in a WeChat bill
 
 
 def write_plain(path, entries):
@@ -52,7 +53,7 @@ def write_wechat(path, entries, *, rows_lost=0):
             cells += ["REFUND" if refund else "SUCCESS", "OTHERS", "CNY", _yuan(pays), "0.00"]
             cells += [e.payment_id, f"R{e.payment_id}"] if refund else ["0", "0"]
             cells += [_yuan(returns), "0.00", *(["ORIGINAL", e.refund_state] if refund else ["", ""])]
-            cells += ["龙井茶", "", "0.00000", "0.60%", _yuan(pays), _yuan(returns), ""]
+            cells += ["龙井茶", "", f"{e.fee_minor / 100:.5f}", "0.60%", _yuan(pays), _yuan(returns), ""]
             file.write(_marked(cells))
         file.write(WECHAT_SUMMARY + "\n")
         file.write(_marked([count, _yuan(paid), _yuan(refunded), "0.00", "0.00000", _yuan(paid), _yuan(refunded)]))

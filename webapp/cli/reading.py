@@ -47,7 +47,7 @@ _STATEMENT_OPTIONS = (
         metavar="WORD=KIND",
         multiple=True,
         callback=split_pairs,
-        help="What a type or a status means: payment, refund, chargeback or other. May be repeated.",
+        help="What a type or a status means: payment, refund, chargeback, fee, payout or other. May be repeated.",
     ),
 )
 

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, ColumnElement, Row, Select, case, exists, func, literal, select, tuple_, type_coerce
 
 from closeout.backoffice.reports.sections import DifferenceCause
-from closeout.movements import Kind
-from closeout.orders.ledger.entries import OUTWARD
+from closeout.movements import OUTWARD, Kind
 from closeout.reconcile.coverage import Span
 from closeout.reconcile.statements import ImportedStatement
 from closeout.settings import DEFAULT_ACCOUNT

@@ -11,7 +11,7 @@ from typing import Self
 
 from sqlalchemy import ColumnElement, select
 
-from closeout.movements import DERIVED_PREFIX, FAILED_SUFFIX, Kind, Route, Timing
+from closeout.movements import DERIVED_PREFIX, FAILED_SUFFIX, OUTWARD, Kind, Route, Timing
 from closeout.orders.ledger.records import AllocatedBy, Record
 from closeout.store import Tx
 from closeout.store.prepared import Prepared
@@ -140,9 +140,6 @@ def known_as(ids: Collection[str]) -> ColumnElement[bool]:
 def names_of(rows: Iterable[Entry]) -> set[str]:
     """Return the names to lock before changing these rows, whose records must be loaded."""
     return {name for row in rows for name in (row.order_no, *row.ids, *row.related_ids) if name}
-
-
-OUTWARD = (Kind.REFUND, Kind.CHARGEBACK)
 
 
 def signed_minor(entry: Entry) -> int:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from closeout.clock import BEIJING
 from closeout.errors import Invalid
-from closeout.movements import Kind
+from closeout.movements import BalanceKind, Kind
 from closeout.statements.formats.other_rows import read_row
 from closeout.statements.formats.reader import (
     FormatReader,
@@ -20,8 +20,9 @@ from closeout.statements.formats.reader import (
     negative_payment,
     printable,
 )
-from closeout.statements.lines import ControlTotal, Line
+from closeout.statements.lines import ControlTotal, Line, Settlement
 from closeout.statements.tables import columns
+from closeout.statements.tables.fees import Fees
 from closeout.statements.tables.grid import Row
 from closeout.statements.tables.headers import Layout
 from closeout.statements.tables.table import Table
@@ -36,6 +37,7 @@ DETAIL = Layout(
         "price": "订单金额(元)",
         "received": "商家实收(元)",
         "refund_no": "退款批次号/请求号|退款批次号",
+        "fee": "服务费(元)",  # negative where it is charged
     },
     required=("order_no", "payment_id", "business", "finished_at", "price", "received"),
     amounts=("price", "received"),
@@ -51,6 +53,7 @@ ACCOUNT = Layout(
         "booked_at": "发生时间",
         "income": "收入金额(+元)",
         "expense": "支出金额(-元)",
+        "remark": "备注",
     },
     required=("order_no", "payment_id", "entry_id", "business", "booked_at", "income", "expense"),
     amounts=("income", "expense"),
@@ -65,9 +68,11 @@ _TYPES = Vocabulary(_TOTAL_NAMES)
 _TOTAL = re.compile(r"#(交易|退款)合计: ?(\d{1,12})笔[^共]*共-?(\d[\d,]{0,20})(?:\.(\d\d?))?元", re.ASCII)
 _ACCOUNT_TYPES = Vocabulary(
     {Kind.PAYMENT: "在线支付|交易付款", Kind.REFUND: "交易退款|退款|退款(交易退款)"},
-    other="收费|退费|提现|提现退票|充值|转账|分账|交易分账|退分账|保证金|红包退回|批量代发到账户|其它|其他",
+    balance={BalanceKind.FEE: "收费|退费", BalanceKind.PAYOUT: "提现", BalanceKind.PAYOUT_REVERSAL: "提现退票"},
+    other="充值|转账|分账|交易分账|退分账|保证金|红包退回|批量代发到账户|其它|其他",
 )
 _ACCOUNT_TOTAL = re.compile(r"#(收入|支出)合计: ?\d{1,12}笔[^共]*共[-+]?(\d[\d,]{0,20})(?:\.(\d\d?))?元", re.ASCII)
+_FEE_OF_TRADE = re.compile(r"服务费 ?\[(\d{10,64})\]", re.ASCII)  # in the remark
 _REFUND_SLOT_MS = 300_000
 _BOOKING_SKEW_MS = 60_000  # how far the account bill's time for a refund may be from the trade bill's
 _PERIOD_END = re.compile(r"[起终][始止]日期: ?\[(\d{4})年(\d\d?)月(\d\d?)日 (\d\d):(\d\d):(\d\d)\]")
@@ -109,15 +114,15 @@ class AlipayReader(FormatReader):
         order_of, id_of = columns.name(table, "order_no"), columns.name(table, "payment_id", required=True)
         refund_of = columns.name(table, "refund_no")
         price_of, received_of = columns.amount(table, "price"), columns.amount(table, "received")
-        time_of = columns.Times(table, "finished_at", BEIJING).read
+        time_of, fee_of = columns.Times(table, "finished_at", BEIJING).read, Fees(table, "fee", sign=-1).read
 
         def line_of(row: Row, meaning: Meaning) -> Line:
-            kind, raw_type, unknown = meaning
+            kind, raw_type, unknown, _ = meaning
             trade_no, price, at_ms = id_of(row), price_of(row, "CNY"), time_of(row)
             if kind is Kind.PAYMENT and price < 0:
                 raise negative_payment(table, "price")
             counts[kind] += 1
-            received[kind] += received_of(row, "CNY")
+            received[kind] += (settled := received_of(row, "CNY"))
             ids: tuple[str, ...] = (trade_no,)
             related: tuple[str, ...] = ()
             if kind is Kind.REFUND:
@@ -126,7 +131,8 @@ class AlipayReader(FormatReader):
                     ids,
                 )
             order_no = order_of(row) or None
-            return Line(table.line, kind, order_no, ids, related, abs(price), "CNY", at_ms, False, raw_type, unknown)
+            line = Line(table.line, kind, order_no, ids, related, abs(price), "CNY", at_ms, False, raw_type, unknown)
+            return line.settled(fee_of(row, "CNY"), gross_minor=settled) if kind else line
 
         for row in table.rows("finished_at", aside=take_comment):
             yield read_row(table, row, meaning_of(row), line_of)
@@ -147,12 +153,21 @@ class AlipayReader(FormatReader):
 
         meaning_of, type_of = _ACCOUNT_TYPES.column(table, "business"), columns.text(table, "business")
         order_of, entry_of = columns.name(table, "order_no"), columns.name(table, "entry_id", required=True)
-        trade_of = columns.name(table, "payment_id")
+        trade_of, remark_of = columns.name(table, "payment_id"), columns.text(table, "remark")
         income_of, expense_of = (columns.amount(table, field, required=False) for field in ("income", "expense"))
         time_of = columns.Times(table, "booked_at", BEIJING).read
 
+        def alone(row: Row, kind: BalanceKind | None, net: int) -> Settlement:
+            if kind is BalanceKind.FEE:
+                trade_no = named[1] if (named := _FEE_OF_TRADE.search(remark_of(row))) else trade_of(row)
+                return Settlement.alone(kind, "CNY", net, own_id=entry_of(row), related_id=trade_no)
+            if kind is BalanceKind.PAYOUT and net > 0:
+                kind = BalanceKind.PAYOUT_REVERSAL
+            own_id = (kind and trade_of(row)) or entry_of(row)
+            return Settlement.alone(kind or BalanceKind.OTHER, "CNY", net, own_id=own_id)
+
         def line_of(row: Row, meaning: Meaning) -> Line:
-            kind, raw_type, unknown = meaning
+            kind, raw_type, unknown, balance = meaning
             income, expense = abs(income_of(row, "CNY")), abs(expense_of(row, "CNY"))
             found.update({"收入": income, "支出": expense})
             # The same words, with the money going the other way, are the shop's own purchases and their refunds.
@@ -165,7 +180,8 @@ class AlipayReader(FormatReader):
             if kind and kind is not Kind.PAYMENT:
                 related = distinct(trade_no)
             named = order_of(row) or None, ids + refund_ids, related
-            return Line(table.line, kind, *named, abs(income - expense), "CNY", at_ms, False, raw_type, unknown)
+            line = Line(table.line, kind, *named, abs(income - expense), "CNY", at_ms, False, raw_type, unknown)
+            return line if kind else line._replace(settlement=alone(row, balance, income - expense))
 
         for row in table.rows("booked_at", aside=take_comment):
             yield read_row(table, row, meaning_of(row), line_of)

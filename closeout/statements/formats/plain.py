@@ -27,6 +27,8 @@ PLAIN = Layout(
         "currency": "currency",
         "paid_at": "paid_at",
         "type": "type",
+        "fee": "fee|手续费",
+        "payout_id": "payout_id",
         "status": words.STATUS_HEADERS,
         "direction": words.DIRECTION_HEADERS,
         "refunded": words.REFUNDED_HEADERS,
@@ -58,7 +60,8 @@ BANK = Layout(
     required=("text", "amount", "paid_at"),
     amounts=PLAIN.amounts,
     times=PLAIN.times,
-    on_request=("type",),  # a bank's types say how money moved, such as by card, and not what for
+    # A bank's types say how money moved, such as by card, and not what for. Its fees are not a gateway's.
+    on_request=("type", "fee", "payout_id"),
     hand_made=True,
     vague={
         "status": _STATUS,
@@ -144,11 +147,12 @@ def _column_reader(table: Table, rows: TableRows) -> Callable[[Batch], Columns |
             currencies, ids = currencies_of(batch), ids_of(batch)
             amounts, instants = amounts_of(batch, currencies), rows.times.read_all(batch)
             named = _meanings(batch, rows), orders_of(batch), ids
+            settlements = rows.settlements.of_batch(batch, amounts, currencies)
         except Refusal:  # the row at fault may be a fee or a footer, which refuses nothing
             return None
         possible = {at_ms for at_ms in instants if not at_ms % QUARTER_HOUR_MS}
         dates = frozenset(at_ms for at_ms in possible if is_midnight(at_ms, table.options.zone))
-        return Columns(batch, *named, amounts, currencies, instants, [""] * len(ids), dates)
+        return Columns(batch, *named, amounts, currencies, instants, [""] * len(ids), dates, settlements)
 
     return read
 
@@ -163,5 +167,9 @@ def _meanings(batch: Batch, rows: TableRows) -> list[Meaning]:
 
 
 def _completed(rows: TableRows, batch: Batch, line: Line, place: int) -> Line:
-    batch.table.line = batch.numbers[place]
-    return rows.completed(line)
+    row, completed = batch.row(place), rows.completed(line)
+    if line.kind is None:
+        return rows.settled_alone(row, completed, rows.meaning_of(row))
+    if line.settlement and completed.kind:  # only by now is its direction known
+        return completed.settled(line.settlement.fee_minor, line.settlement.payout_id)
+    return completed._replace(settlement=None) if line.settlement else completed

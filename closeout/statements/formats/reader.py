@@ -7,8 +7,8 @@ from datetime import UTC, datetime, tzinfo
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from closeout.errors import Invalid, Refusal
-from closeout.movements import DERIVED_PREFIX, IdKind, Kind
-from closeout.statements.lines import ControlTotal, Line, PaymentBatch
+from closeout.movements import DERIVED_PREFIX, BalanceKind, IdKind, Kind
+from closeout.statements.lines import ControlTotal, Line, PaymentBatch, Settlements
 from closeout.statements.tables.grid import Row
 from closeout.statements.tables.headers import Layout, plain_spelling
 from closeout.statements.tables.table import Batch, Table
@@ -50,29 +50,43 @@ class Meaning(NamedTuple):
     kind: Kind | None
     raw_type: str | None = None
     unknown: bool = False
+    balance: BalanceKind | None = None  # of a row that moves no order's money, if its type says that it moves any
+
+    @classmethod
+    def as_said(cls, choice: str, cell: str) -> "Meaning":
+        """Return the meaning that a person has chosen for a word, from `TYPE_MEANINGS`."""
+        if choice in list(Kind):
+            return cls(Kind(choice))
+        return cls(None, printable(cell), balance=None if choice == "other" else BalanceKind(choice))
 
 
 PAYMENT = Meaning(Kind.PAYMENT)
+
+MeaningOf = Callable[[Row], Meaning]
 
 
 class Vocabulary:
     """A provider's words for the types of row, with "|" between them."""
 
     def __init__(
-        self, kinds: Mapping[Kind, str], *, reversals: Mapping[Kind, str] | None = None, other: str = ""
+        self,
+        kinds: Mapping[Kind, str],
+        *,
+        reversals: Mapping[Kind, str] | None = None,
+        balance: Mapping[BalanceKind, str] | None = None,
+        other: str = "",
     ) -> None:
-        self._words: dict[str, tuple[Kind | None, bool]] = {
-            plain_spelling(word): (None, True) for word in other.split("|") if word
-        }
-        for group, shown_as_other in ((kinds, False), (reversals or {}, True)):
-            for kind, words in group.items():
-                self._words |= {plain_spelling(word): (kind, shown_as_other) for word in words.split("|")}
+        """A word that is given twice means what it does in the earlier argument."""
+        groups = [(other, Meaning(None, ""))] if other else []
+        groups += [(words, Meaning(None, "", balance=kind)) for kind, words in (balance or {}).items()]
+        groups += [(words, Meaning(kind, "")) for kind, words in (reversals or {}).items()]
+        groups += [(words, Meaning(kind)) for kind, words in kinds.items()]
+        self._words = {plain_spelling(word): meaning for words, meaning in groups for word in words.split("|")}
 
-    def column(self, table: Table, field: str) -> Callable[[Row], Meaning]:
+    def column(self, table: Table, field: str) -> MeaningOf:
         """Return a function that reads a row's meaning from `field`. `options.types` overrides the built-in words."""
         words = self._words | {
-            plain_spelling(word): (None, True) if meaning == "other" else (Kind(meaning), False)
-            for word, meaning in table.options.types.items()
+            plain_spelling(word): Meaning.as_said(choice, word) for word, choice in table.options.types.items()
         }
         position = table.position(field)
         remembered: dict[str, Meaning] = {}
@@ -81,9 +95,9 @@ class Vocabulary:
             cell = row[position]
             if meaning := remembered.get(cell):
                 return meaning
-            spelling = plain_spelling(cell)
-            kind, shown_as_other = words.get(spelling, (None, True))
-            meaning = Meaning(kind, printable(cell) if shown_as_other else None, spelling not in words)
+            meaning = words.get(plain_spelling(cell)) or Meaning(None, "", True)
+            if meaning.raw_type is not None:
+                meaning = meaning._replace(raw_type=printable(cell))
             if len(remembered) < _REMEMBERED_TYPES:
                 remembered[cell] = meaning
             return meaning
@@ -103,6 +117,7 @@ class Columns(NamedTuple):
     times: list[int]
     app_ids: list[str]
     dates: frozenset[int] = frozenset()  # those of `times` that stand for a whole day
+    settlements: Settlements | None = None  # as if every row were a payment
 
     def parts(self, amended: Callable[[Line, int], Line]) -> Iterator[Line | PaymentBatch]:
         """Yield ordinary payments in batches, and every other line as `amended(line, index in the batch)`."""
@@ -138,16 +153,17 @@ class Columns(NamedTuple):
 
     def _payments(self, part: slice) -> PaymentBatch:
         named = self.batch.numbers[part], self.order_nos[part], self.ids[part]
-        times = self.times[part]
-        return PaymentBatch(
-            *named, self.amounts[part], self.currencies[0], times, self.app_ids[part], times[0] in self.dates
-        )
+        times, settlements = self.times[part], self.settlements and self.settlements.part(part)
+        money = self.amounts[part], self.currencies[0], times
+        return PaymentBatch(*named, *money, self.app_ids[part], times[0] in self.dates, settlements)
 
     def _line(self, place: int) -> Line:
-        kind, raw_type, unknown = self.meanings[place]
+        kind, raw_type, unknown, _ = self.meanings[place]
         named = self.batch.numbers[place], kind, self.order_nos[place] or None, (self.ids[place],), ()
         money = self.amounts[place], self.currencies[place], self.times[place], False
-        return Line(*named, *money, raw_type, unknown, self.app_ids[place] or None, self.times[place] in self.dates)
+        rest = raw_type, unknown, self.app_ids[place] or None, self.times[place] in self.dates
+        settlement = self.settlements.of_row(place, self.currencies[place]) if self.settlements and kind else None
+        return Line(*named, *money, *rest, settlement=settlement)
 
 
 def printable(cell: str) -> str:

@@ -1,23 +1,25 @@
 """Reading one row of a plain, mapped or bank's table: what it means, which way its money went, and its id."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import time, tzinfo
 
 from closeout.clock import from_ms
 from closeout.errors import Invalid, Refusal
-from closeout.movements import Kind
+from closeout.movements import BalanceKind, Kind
 from closeout.names import MAX_TEXT_LENGTH
 from closeout.statements.formats import table_words as words
 from closeout.statements.formats.bank_entries import BankEntries, readable
+from closeout.statements.formats.other_rows import unreadable
 from closeout.statements.formats.reader import PAYMENT, Meaning, Vocabulary, derived_id, negative_payment, printable
 from closeout.statements.formats.reversals import as_reversal, says_reversal
 from closeout.statements.formats.status_columns import yes_or_no
+from closeout.statements.formats.table_settlements import TableSettlements
 from closeout.statements.lines import DEBIT, MAX_LINE_TEXT, MAX_PAYER, Line
 from closeout.statements.tables import columns
 from closeout.statements.tables.grid import Row
-from closeout.statements.tables.headers import currency_in, plain_spelling, spellings
+from closeout.statements.tables.headers import plain_spelling, spellings
 from closeout.statements.tables.table import Table
 from closeout.statements.tables.times import looks_like_a_date
 
@@ -29,8 +31,14 @@ _TYPES = Vocabulary(
         Kind.CHARGEBACK: "chargeback|dispute|拒付",
     },
     reversals={Kind.REFUND_REVERSAL: "refund_reversal", Kind.CHARGEBACK_REVERSAL: "chargeback_reversal"},
-    other="other|fee|payout|手续费|提现",
+    balance={
+        BalanceKind.FEE: "fee|手续费",
+        BalanceKind.PAYOUT: "payout|提现",
+        BalanceKind.PAYOUT_REVERSAL: "payout_reversal",
+        BalanceKind.OTHER: "other",
+    },
 )
+_ON_ITS_WAY = words.NOT_BOOKED | spellings("in transit|sent")  # a payout has then left the gateway's balance
 _SUM_LABEL = re.compile(r"\D{0,16}(?:total|balance|saldo|kontostand|summe|合计|总计|小计|汇总|余额|笔数|总额)", re.I)
 _NO_AMOUNT = re.compile(r"[-+\s0.,€£$¥]*")
 _AMOUNT_MISSING = "no amount"  # the type of a bank's row that has a date and a text, and may have lost its amount
@@ -50,7 +58,7 @@ class TableRows:
         # A bank knows which way money went, but not what for.
         self.is_bank = table.has("text") or table.has("credit")
         self._money_at = [table.position(field) for field in ("amount", "credit", "debit") if table.has(field)]
-        self.currency_of = self._currency_reader()
+        self.currency_of = columns.amount_currency(table)
         self.times = columns.Times(table, "paid_at", table.options.zone, clock="time")
         self._order_of = columns.name(table, "order_no", free_text=self.is_bank, max_length=MAX_TEXT_LENGTH)
         self._id_of = columns.name(table, "payment_id")
@@ -61,6 +69,7 @@ class TableRows:
         self._is_unsigned = False  # a row has shown that the file writes its debits without a minus sign
         self._said = {plain_spelling(word): meaning for word, meaning in table.options.types.items()}
         self._yes, self._no = yes_or_no(table.header.cells[table.position("status")] if table.has("status") else "")
+        self.settlements = TableSettlements(table, self.meaning_of)
 
     def lines(self, row: Row) -> Iterator[Line]:
         if self._is_footer(row):
@@ -70,7 +79,7 @@ class TableRows:
         if meaning.kind and self.is_bank:
             meaning = self._no_money(row) or meaning
         if meaning.kind is None:
-            yield self._other(row, meaning)
+            yield self.settled_alone(row, self._other(row, meaning), meaning)
             return
         try:
             line = self._money(row, meaning)
@@ -79,7 +88,7 @@ class TableRows:
             if meaning != PAYMENT or not self._is_plainly_debit(row) or refusal.code.startswith("ambiguous"):
                 raise
             line = self._other(row, Meaning(None, DEBIT))
-        yield line
+        yield self.settlements.of_money(row, line)
         if line.kind is Kind.PAYMENT and (refunded := abs(self._optional("refunded", row, line.currency))):
             yield line._replace(kind=Kind.REFUND, amount_minor=refunded, running_total=True)
 
@@ -90,8 +99,10 @@ class TableRows:
         if said := self._said.get(status) if status else None:
             if said == "payment":  # the money moved, and the type says which way
                 return meaning
-            return Meaning(None, printable(cell)) if said == "other" else Meaning(Kind(said))
+            return Meaning.as_said(said, cell)
         if status in words.MOVED or status in self._yes or (not status and "status" not in self._table.options.columns):
+            return meaning
+        if meaning.balance is BalanceKind.PAYOUT and status in _ON_ITS_WAY:
             return meaning
         # Alone, "refunded" does not say whether the row is the payment or its refund.
         if status in words.REFUNDED and (meaning.kind is Kind.REFUND or self._table.has("refunded")):
@@ -124,10 +135,16 @@ class TableRows:
             raise table.refusal(table.position("payment_id"), columns.empty_cell())
         return line._replace(ids=(derived_id(line.kind, line.order_no, line.amount_minor, line.currency, line.at_ms),))
 
-    def _currency_reader(self) -> Callable[[Row], str]:
-        if code := currency_in(self._table.header.cells[self._money_at[0]]):
-            return lambda _: code
-        return columns.currency(self._table)
+    def settled_alone(self, row: Row, line: Line, meaning: Meaning) -> Line:
+        """Return the line of a row that is no order's money, with its settlement if it is a fee or a payout."""
+        if meaning.balance is None or not self._table.has("amount"):
+            return line
+        try:
+            self.times.read(row)
+            return line._replace(settlement=self.settlements.alone(row, meaning.balance, self.currency_of(row)))
+        except Refusal as refusal:
+            meaning = unreadable(self._table, row, meaning, refusal)
+            return line._replace(raw_type=meaning.raw_type, unknown_type=meaning.unknown)
 
     def _is_footer(self, row: Row) -> bool:
         if looks_like_a_date(row[self._table.position("paid_at")]):
@@ -175,7 +192,7 @@ class TableRows:
         if way in words.DEBITS or direction == "-":
             amount = -abs(amount)
         if said and said != "payment":
-            meaning = Meaning(None, printable(direction)) if said == "other" else Meaning(Kind(said))
+            meaning = Meaning.as_said(said, direction)
         elif amount > 0 and way and not said and way not in words.CREDITS and meaning == PAYMENT:
             meaning = Meaning(None, printable(direction), True)
         party = (self._payee_of(row) if amount < 0 else "") or self._payer_of(row)

@@ -9,7 +9,7 @@ from functools import partial
 from closeout.clock import BEIJING
 from closeout.errors import Refusal
 from closeout.money import to_minor
-from closeout.movements import FINAL_SUFFIX, Kind
+from closeout.movements import FINAL_SUFFIX, PAYOUT_KINDS, BalanceKind, Kind
 from closeout.statements.formats.other_rows import read_row
 from closeout.statements.formats.reader import (
     Columns,
@@ -21,9 +21,10 @@ from closeout.statements.formats.reader import (
     negative_payment,
     printable,
 )
-from closeout.statements.lines import ControlTotal, Line, PaymentBatch
+from closeout.statements.lines import ControlTotal, Line, PaymentBatch, Settlement, Settlements
 from closeout.statements.tables import columns
 from closeout.statements.tables.amounts import read_amount
+from closeout.statements.tables.fees import Fees
 from closeout.statements.tables.grid import Row
 from closeout.statements.tables.headers import Layout, plain_spelling
 from closeout.statements.tables.table import Batch, Table
@@ -46,6 +47,7 @@ TRADE_BILL = Layout(
         "refund_id": "微信退款单号",
         "refund_no": "商户退款单号",
         "refund_state": "退款状态",
+        "fee": "手续费",  # negative where it is returned with a refund
     },
     required=("order_no", "payment_id", "traded_at", "state", "price"),
     amounts=("price", "refund_asked"),
@@ -88,8 +90,12 @@ _TRADE_TOTALS = {
 _FUNDS_TOTALS = {"资金流水总笔数": "count", "收入金额": "收入", "支出金额": "支出"}
 _FUNDS_TYPES = Vocabulary(
     {Kind.PAYMENT: "交易", Kind.REFUND: "退款"},
-    other="扣除交易手续费|退还交易手续费|手续费|提现|充值|充值/提现|网银充值|扫码充值|转账充值|分账|分账回退|冻结|解冻"
-    "|企业付款|商家转账|现金红包",
+    balance={
+        BalanceKind.FEE: "扣除交易手续费|退还交易手续费|手续费",
+        BalanceKind.PAYOUT: "提现|自动提现|充值/提现",
+        BalanceKind.PAYOUT_REVERSAL: "提现退票|提现失败|提现退回",
+    },
+    other="充值|网银充值|扫码充值|转账充值|分账|分账回退|冻结|解冻|企业付款|商家转账|现金红包",
 )
 # What moves the balance may be net of the fee. The remark then has the whole amount: 退款总金额10.00元;含手续费0.06元
 _WHOLE_AMOUNT = re.compile(r"(?:结算|退款)总金额 ?(\d{1,12})\.(\d\d) ?元; ?含手续费", re.ASCII)
@@ -120,15 +126,19 @@ class WeChatReader(FormatReader):
         # In a REFUND bill, 交易时间 may be that of the payment.
         times = columns.Times(table, "refunded_at" if is_refund_bill else "traded_at", BEIJING)
         readers = {field: columns.amounts(table, field, required=field == "price") for field in _AMOUNT_FIELDS}
-        found: Counter[str] = Counter()
+        fees, found = Fees(table, "fee"), Counter[str]()
         currencies = ["CNY"]
         for batch in table.batches("state", marker="`", aside=summary.take):
             meanings, currencies = meanings_of(batch), currencies_of(batch)
             amounts = {field: amounts_of(batch, currencies) for field, amounts_of in readers.items()}
             found.update({field: sum(column) for field, column in amounts.items()}, count=len(meanings))
             names = orders_of(batch), ids_of(batch)
-            read = Columns(batch, meanings, *names, amounts["price"], currencies, times.read_all(batch), apps_of(batch))
-            yield from read.parts(partial(refunds.amended, batch, amounts["refund_asked"]))
+            prices, settled = amounts["price"], amounts["settled"]
+            if settled != prices:  # a coupon that the merchant funded never reaches the balance
+                settled = [one or price for one, price in zip(settled, prices, strict=True)]
+            settlements = Settlements(settled, fees.read_all(batch, currencies), [""] * len(prices))
+            read = Columns(batch, meanings, *names, prices, currencies, times.read_all(batch), apps_of(batch))
+            yield from read._replace(settlements=settlements).parts(partial(refunds.amended, batch, amounts))
         self.checks.extend(summary.checks(found, currencies[0]))
 
     def _funds(self, table: Table) -> Iterator[Line]:
@@ -137,22 +147,27 @@ class WeChatReader(FormatReader):
         meaning_of, type_of = _FUNDS_TYPES.column(table, "business"), columns.text(table, "business")
         id_of, flow_of = columns.name(table, "payment_id", required=True), columns.name(table, "flow_id")
         remark_of, voucher_at = columns.text(table, "remark"), table.position("order_no")
-        voucher_of = columns.name(table, "order_no")
+        voucher_of, number_of = columns.name(table, "order_no"), columns.name(table, "payment_id", free_text=True)
         direction_of, sum_of = columns.text(table, "direction"), columns.amount(table, "sum")
         time_of = columns.Times(table, "booked_at", BEIJING).read
 
         def line_of(row: Row, meaning: Meaning) -> Line:
-            kind, raw_type, unknown = meaning
+            kind, raw_type, unknown, balance = meaning
             direction, amount = direction_of(row), abs(sum_of(row, "CNY"))
             found[direction] += amount
             # A refund that comes back has failed. What else goes the wrong way is left to a person.
             if kind and direction != ("收入" if kind is Kind.PAYMENT else "支出"):
                 kind = Kind.REFUND_REVERSAL if kind is Kind.REFUND and direction == "收入" else None
                 raw_type, unknown = printable(f"{type_of(row)} {direction}"), kind is None
+            net = amount if direction == "收入" else -amount
             if kind is None:
-                return Line(table.line, None, None, (), (), amount, "CNY", time_of(row), False, raw_type, unknown)
-            if whole := _WHOLE_AMOUNT.match(unicodedata.normalize("NFKC", remark_of(row))):
-                amount = int(whole[1] + whole[2])
+                line = Line(table.line, None, None, (), (), amount, "CNY", time_of(row), False, raw_type, unknown)
+                return line._replace(settlement=_alone(balance, raw_type, net, number_of(row)))
+            whole = _WHOLE_AMOUNT.match(unicodedata.normalize("NFKC", remark_of(row)))
+            line = money_of(row, kind, raw_type, int(whole[1] + whole[2]) if whole else amount)
+            return line.settled(line.signed_minor - net) if whole else line
+
+        def money_of(row: Row, kind: Kind, raw_type: str | None, amount: int) -> Line:
             # The voucher is the last column. One that a person adds has no backtick, so its text trails the voucher.
             if voucher_at >= 0:
                 row[voucher_at] = _SEPARATOR.split(row[voucher_at].strip())[0]
@@ -175,6 +190,15 @@ class WeChatReader(FormatReader):
         self.checks.extend(summary.checks(found, "CNY"))
 
 
+def _alone(kind: BalanceKind | None, word: str | None, net_minor: int, number: str) -> Settlement:
+    """Return the settlement of a funds bill's row that is no order's money. A trade's fee has that trade's number."""
+    if kind is BalanceKind.PAYOUT and net_minor > 0:
+        kind = None if "充值" in (word or "") else BalanceKind.PAYOUT_REVERSAL
+    if kind in PAYOUT_KINDS:
+        return Settlement.alone(kind, "CNY", net_minor, own_id=number)
+    return Settlement.alone(kind or BalanceKind.OTHER, "CNY", net_minor, related_id=number if kind else "")
+
+
 class _Refunds:
     """Completes the lines that are not payments, whose ids and amount are in the refund columns."""
 
@@ -184,13 +208,13 @@ class _Refunds:
         self._state = _REFUND_STATES.column(table, "refund_state") if table.has("refund_state") else None
         self._state_text = columns.text(table, "refund_state")
 
-    def amended(self, batch: Batch, asked_minor: list[int], line: Line, place: int) -> Line:
+    def amended(self, batch: Batch, amounts: Mapping[str, list[int]], line: Line, place: int) -> Line:
         row = batch.row(place)
         if line.kind is Kind.PAYMENT:
             if line.amount_minor < 0:
                 raise negative_payment(self._table, "price")
             return line
-        amount = abs(asked_minor[place] or line.amount_minor)
+        amount = abs(amounts["refund_asked"][place] or line.amount_minor)
         if line.kind is None:
             return line._replace(amount_minor=amount)
         ids = distinct(*(found for id_of in self._ids if (found := id_of(row)) != "0"))
@@ -198,7 +222,10 @@ class _Refunds:
             amount_minor=amount, ids=ids or (derived_id(line.ids, amount, line.at_ms),), related_ids=line.ids
         )
         if self._state and (state := self._state(row)).kind is None:
-            return line._replace(kind=None, raw_type=f"REFUND {state.raw_type}", unknown_type=state.unknown)
+            failed = f"REFUND {state.raw_type}"
+            return line._replace(kind=None, raw_type=failed, unknown_type=state.unknown, settlement=None)
+        fee_minor = line.settlement.fee_minor if line.settlement else None
+        line = line.settled(fee_minor, gross_minor=amounts["refund_settled"][place] or None)
         if ids and self._state_text(row).upper() == "SUCCESS":  # it outranks a notification that said ABNORMAL
             return line._replace(ids=(*ids, ids[0] + FINAL_SUFFIX))
         return line

@@ -17,6 +17,7 @@ from closeout.money import DIGITS, currency_code, to_minor
 from closeout.names import MAX_LENGTH, checked_name
 from closeout.statements.tables.amounts import read_amount
 from closeout.statements.tables.grid import Row
+from closeout.statements.tables.headers import currency_in
 from closeout.statements.tables.table import Batch, Table
 from closeout.statements.tables.times import read_time, read_zone
 
@@ -105,6 +106,14 @@ def currency(table: Table, field: str = "currency", default: str | None = None) 
             raise table.refusal(position, cause) from None
 
     return read
+
+
+def amount_currency(table: Table) -> Callable[[Row], str]:
+    """Return a reader of the currency of a table whose amount's header may name it, as in "Betrag (€)"."""
+    position = next(table.position(field) for field in ("amount", "credit", "debit") if table.has(field))
+    if code := currency_in(table.header.cells[position]):
+        return lambda _: code
+    return currency(table)
 
 
 def amount(table: Table, field: str, *, required: bool = True) -> Callable[[Row, str], int]:

@@ -46,6 +46,11 @@ def rows_of(grid: Grid, after_line: int) -> Iterator[Row]:
     return (row for _, rows in grid.runs(after_line) for row in rows)
 
 
+def whole_rows(grid: Grid, after_line: int, width: int) -> Iterator[Row]:
+    """Yield the rows, each filled up to `width` with empty cells."""
+    return (row if len(row) >= width else row + [""] * (width - len(row)) for row in rows_of(grid, after_line))
+
+
 def cut_off(line: int) -> Invalid:
     return Invalid(
         "cut_off",

@@ -17,7 +17,7 @@ CHOICES = {
     "decimal_mark": (".", ","),
     "amount_unit": ("major", "minor"),
 }
-TYPE_MEANINGS = ("payment", "refund", "chargeback", "other")
+TYPE_MEANINGS = ("payment", "refund", "chargeback", "fee", "payout", "other")
 
 
 @dataclass(frozen=True, slots=True)

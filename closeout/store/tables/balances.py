@@ -5,7 +5,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Table, Text
 from closeout.store.columns import Instant, Name, metadata, partial_index
 
 # The positions of lines that move no order's money begin here, beyond those of any ledger record.
-FIRST_LONE_POSITION = 2**40
+FIRST_LONE_POSITION = 2**39
 
 # A line of an order's money has a row only if it has a fee or a payout, or was settled as another amount. It then has
 # the position of its record in the ledger. Two files may list the same money, so read it with `reconcile.balances`.

@@ -1,5 +1,7 @@
 """Reconciliation runs and their findings, imported statements, and daily reports."""
 
+from enum import StrEnum
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -86,6 +88,11 @@ findings = Table(
     partial_index("findings_carried", "id", where="listed_until IS NOT NULL"),
     Index("findings_by_subject", "subject", "run_id", unique=True),
 )
+
+
+class FeesRead(StrEnum):
+    DONE = "done"
+    FAILED = "failed"  # its kept copy could not be read again
 
 
 # Imported statements. Their lines are kept as records in the ledger.
