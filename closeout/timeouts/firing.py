@@ -78,9 +78,9 @@ class Firing:
         )
         if early := [timer for timer in ahead if timer.due_ms > reached_ms + hold_ms]:
             self._lag_counter.fired_early(self._backend, len(early))
-        on_time = [timer for timer in timers if timer.due_ms <= reached_ms + hold_ms and timer.order_id > 0]
+        on_time = [timer for timer in timers if timer.due_ms <= reached_ms + hold_ms and not timer.is_probe]
         _, passed_over = self._act(on_time, to_try, reached_ms)
-        if in_vain := early + [timer for timer in on_time if timer.order_id in passed_over]:
+        if in_vain := early + [timer for timer in on_time if timer.key in passed_over]:
             self._arm_again(in_vain)
 
     def close_due(self, timers: Sequence[Timer]) -> Outcome:
@@ -90,7 +90,7 @@ class Firing:
 
     def _read_time_and_keys(self, timers: Sequence[Timer]) -> tuple[int, list[int]]:
         """Return the time and the timers' keys, or no keys if none is due, so that a late backend takes no lock."""
-        keys = [timer.order_id for timer in timers if timer.order_id > 0]
+        keys = [timer.key for timer in timers if not timer.is_probe]
         with self._store.read() as tx:
             now_ms = self._watch.read_clock(tx) if self._watch else tx.now_ms
             return now_ms, keys if self._won_last_time or _read_timers(tx, _ONE_DUE, keys) else []
@@ -118,7 +118,7 @@ class Firing:
         with self._store.read() as tx:
             again = {
                 key: tx.now_ms + min(max(due_ms - tx.now_ms, LOCKED_BACK_OFF_MS), LONGEST_BACK_OFF_MS)
-                for key, due_ms in _read_timers(tx, _TIMED, [timer.order_id for timer in timers])
+                for key, due_ms in _read_timers(tx, _TIMED, [timer.key for timer in timers])
                 if (key, due_ms) in fired
             }
         if again:
@@ -129,7 +129,7 @@ class Firing:
         settings = self._store.settings
         if won and (others := timer_backends(settings)):
             missed_by_ms = reached_ms - scan_wait_ms(settings)
-            rescued = len({timer.order_id for timer in timers if timer.due_ms <= missed_by_ms}.intersection(won))
+            rescued = len({timer.key for timer in timers if timer.due_ms <= missed_by_ms}.intersection(won))
             for backend in (SCAN, *others):
                 self._lag_counter.count(backend, rescued=rescued)
 

@@ -42,12 +42,9 @@ def order_ids_by_kind(keys: Collection[int]) -> dict[int, list[int]]:
 
 
 class Timer(NamedTuple):
-    """A request to check an order at `due_ms`, which promises nothing more.
+    """A request to check an order at `due_ms`, which promises nothing more. A probe has a negative `key`."""
 
-    To a backend, `order_id` is just the timer's key: see ALARM_KEYS. A probe's is negative.
-    """
-
-    order_id: int
+    key: int
     due_ms: int
 
     @classmethod
@@ -56,10 +53,10 @@ class Timer(NamedTuple):
 
     @property
     def is_probe(self) -> bool:
-        return self.order_id < 0
+        return self.key < 0
 
     def encode(self) -> str:
-        return f"{self.order_id}:{self.due_ms}"
+        return f"{self.key}:{self.due_ms}"
 
 
 def next_probe_ms(after_ms: int) -> int:
@@ -93,7 +90,7 @@ _FORGET = Prepared(armings.delete().where(among_param(armings.c.id, "ids")))
 
 class Arming(NamedTuple):
     id: int
-    order_id: int
+    key: int
     due_ms: int | None  # None disarms
 
 
@@ -108,7 +105,7 @@ def queue_alarms(tx: Tx, order_ids: Collection[int]) -> None:
 
 
 def queue_again(tx: Tx, backend: str, not_before_ms: dict[int, int]) -> None:
-    """Queue these orders' timers for one backend again, each to be armed once its back-off is over."""
+    """Queue the timers with these keys for one backend again, each to be armed once its back-off is over."""
     if tx.conn.scalar(select(armed_backends.c.name).where(armed_backends.c.name == backend)):
         rows = [{"backend": backend, "order_id": key, "not_before": ms} for key, ms in not_before_ms.items()]
         insert_rows(tx.conn, armings, rows)

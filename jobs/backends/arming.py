@@ -128,7 +128,7 @@ class Armer:
             if not (waiting := waiting_armings(tx, self._name, self._done, BATCH)):
                 return False
             until_ms = self._until_ms(tx.now_ms)
-        due_ms = {arming.order_id: arming.due_ms for arming in waiting}
+        due_ms = {arming.key: arming.due_ms for arming in waiting}
         near = {key: ms for key, ms in due_ms.items() if ms is not None and ms <= until_ms}
         self._arm([Timer(*pair) for pair in near.items()])
         if gone := list(due_ms.keys() - near.keys()):

@@ -23,7 +23,7 @@ _SILENCE_SECONDS = 2.5 * PROBE_EVERY_MS / 1000
 
 
 class Keyspace:
-    """Encodes each timer in its key's name, which is all that an event carries. A second key finds it by order id."""
+    """Encodes each timer in its key's name, which is all that an event carries. A second key points to it."""
 
     def __init__(self, link: RedisLink) -> None:
         self._link = link
@@ -35,18 +35,18 @@ class Keyspace:
         return self._link.epoch()
 
     def arm(self, timers: Sequence[Timer]) -> None:
-        self.disarm([timer.order_id for timer in timers])
+        self.disarm([timer.key for timer in timers])
         now_ms = host_ms()
         with self._link.use() as redis:
             pipe = redis.pipeline(transaction=False)
             for timer in timers:
                 name, delay_ms = self._timer_key(timer.encode()), max(timer.due_ms - now_ms, 1)
                 pipe.set(name, "", px=delay_ms)
-                pipe.set(self._order_key(timer.order_id), name, px=delay_ms)
+                pipe.set(self._pointer_key(timer.key), name, px=delay_ms)
             pipe.execute()
 
-    def disarm(self, order_ids: Sequence[int]) -> None:
-        pointers = [self._order_key(order_id) for order_id in order_ids]
+    def disarm(self, keys: Sequence[int]) -> None:
+        pointers = [self._pointer_key(key) for key in keys]
         with self._link.use() as redis:
             if names := [name for name in redis.mget(pointers) if name]:
                 redis.delete(*names, *pointers)
@@ -104,5 +104,5 @@ class Keyspace:
     def _timer_key(self, encoded: str) -> str:
         return self._link.key("keyspace", "timer", encoded)
 
-    def _order_key(self, order_id: int) -> str:
-        return self._link.key("keyspace", "order", order_id)
+    def _pointer_key(self, key: int) -> str:
+        return self._link.key("keyspace", "order", key)

@@ -18,11 +18,11 @@ from jobs.backends.protocol import Fire
 
 
 class TimerSet(Protocol):
-    """A collection of timers, with at most one for each order."""
+    """A collection of timers, with at most one for each key."""
 
     def add(self, timer: Timer) -> None: ...
 
-    def cancel(self, order_id: int) -> None: ...
+    def cancel(self, key: int) -> None: ...
 
     def take_due(self, now_ms: int, limit: int) -> list[Timer]: ...
 
@@ -45,10 +45,10 @@ class InProcess:
                 self._timers.add(timer)
             self._changed.notify()
 
-    def disarm(self, order_ids: Sequence[int]) -> None:
+    def disarm(self, keys: Sequence[int]) -> None:
         with self._changed:
-            for order_id in order_ids:
-                self._timers.cancel(order_id)
+            for key in keys:
+                self._timers.cancel(key)
 
     def poll(self, fire: Fire, wait_seconds: float) -> None:
         with self._changed:
@@ -75,20 +75,20 @@ class Heap:
         self._due_ms: dict[int, int] = {}
 
     def add(self, timer: Timer) -> None:
-        self._due_ms[timer.order_id] = timer.due_ms
-        heapq.heappush(self._heap, (timer.due_ms, timer.order_id))
+        self._due_ms[timer.key] = timer.due_ms
+        heapq.heappush(self._heap, (timer.due_ms, timer.key))
         if len(self._heap) > 2 * len(self._due_ms) + 64:
-            self._heap = sorted((due_ms, order_id) for order_id, due_ms in self._due_ms.items())
+            self._heap = sorted((due_ms, key) for key, due_ms in self._due_ms.items())
 
-    def cancel(self, order_id: int) -> None:
-        self._due_ms.pop(order_id, None)
+    def cancel(self, key: int) -> None:
+        self._due_ms.pop(key, None)
 
     def take_due(self, now_ms: int, limit: int) -> list[Timer]:
         due: list[Timer] = []
         while self._heap and self._heap[0][0] <= now_ms and len(due) < limit:
-            due_ms, order_id = heapq.heappop(self._heap)
-            if self._due_ms.get(order_id) == due_ms:
-                due.append(Timer(order_id, self._due_ms.pop(order_id)))
+            due_ms, key = heapq.heappop(self._heap)
+            if self._due_ms.get(key) == due_ms:
+                due.append(Timer(key, self._due_ms.pop(key)))
         return due
 
     def next_ms(self) -> int | None:
@@ -98,7 +98,7 @@ class Heap:
 _SLOT_BITS = 6  # 64 slots to a level, each as wide as the whole level below
 _LEVELS = 9  # enough for any time below 2**54 ms
 
-Slot = dict[int, Timer]  # by order id
+Slot = dict[int, Timer]  # by key
 
 
 class Wheel:
@@ -116,17 +116,17 @@ class Wheel:
         self._slot_of: dict[int, Slot] = {}
 
     def add(self, timer: Timer) -> None:
-        self.cancel(timer.order_id)
+        self.cancel(timer.key)
         slot = self._due
         if timer.due_ms > self._hand_ms:
             level = ((timer.due_ms ^ self._hand_ms).bit_length() - 1) // _SLOT_BITS
             start_ms = timer.due_ms >> level * _SLOT_BITS << level * _SLOT_BITS
             slot = self._levels[level].setdefault(start_ms, {})
-        slot[timer.order_id] = timer
-        self._slot_of[timer.order_id] = slot
+        slot[timer.key] = timer
+        self._slot_of[timer.key] = slot
 
-    def cancel(self, order_id: int) -> None:
-        self._slot_of.pop(order_id, {}).pop(order_id, None)
+    def cancel(self, key: int) -> None:
+        self._slot_of.pop(key, {}).pop(key, None)
 
     def take_due(self, now_ms: int, limit: int) -> list[Timer]:
         if now_ms < self._hand_ms:
@@ -138,7 +138,7 @@ class Wheel:
         self._hand_ms = now_ms
         due = list(islice(self._due.values(), limit))
         for timer in due:
-            self.cancel(timer.order_id)
+            self.cancel(timer.key)
         return due
 
     def next_ms(self) -> int | None:
@@ -149,7 +149,7 @@ class Wheel:
 
     def _turn_back(self, now_ms: int) -> None:
         """Place every timer again, after the clock has been set back."""
-        timers = [slot[order_id] for order_id, slot in self._slot_of.items()]
+        timers = [slot[key] for key, slot in self._slot_of.items()]
         self._hand_ms, self._levels = now_ms, [{} for _ in range(_LEVELS)]
         for timer in timers:
             self.add(timer)

@@ -25,10 +25,10 @@ class Backend(Protocol):
         """Return a token that changes whenever the backend may have lost its timers. A change causes a full reload."""
 
     def arm(self, timers: Sequence[Timer]) -> None:
-        """Set these timers. One in the past fires at once. An earlier timer of the same order may be replaced."""
+        """Set these timers. One in the past fires at once. An earlier timer with the same key may be replaced."""
 
-    def disarm(self, order_ids: Sequence[int]) -> None:
-        """Cancel these orders' timers, if the backend can."""
+    def disarm(self, keys: Sequence[int]) -> None:
+        """Cancel the timers with these keys, if the backend can."""
 
     def poll(self, fire: Fire, wait_seconds: float) -> None:
         """Wait about `wait_seconds` at most for due timers, and call `fire`. Delete them only after it returns."""

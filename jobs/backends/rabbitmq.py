@@ -110,7 +110,7 @@ class RabbitMq:
         with self._writer.use() as connection:
             self._send(connection, timers)
 
-    def disarm(self, order_ids: Sequence[int]) -> None:
+    def disarm(self, keys: Sequence[int]) -> None:
         """Do nothing, as a message cannot be taken out of a queue. The stale firing is harmless."""
 
     def poll(self, fire: Fire, wait_seconds: float) -> None:

@@ -80,7 +80,7 @@ class RocketMq:
         with self._writer.use() as producer:
             self._send(producer, timers)
 
-    def disarm(self, order_ids: Sequence[int]) -> None:
+    def disarm(self, keys: Sequence[int]) -> None:
         """Do nothing, as one message holds the timers of many orders. The stale firing is harmless."""
 
     def poll(self, fire: Fire, wait_seconds: float) -> None:

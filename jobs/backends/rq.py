@@ -26,7 +26,7 @@ _BATCHES_PER_JOB = 3
 _NEAR_MS = 50
 _REPAIRS_AT_ONCE = 100
 
-# A timer's score is its order's id until it is claimed, and then the end of the lease. So a free timer always scores
+# A timer's score is its key until it is claimed, and then the end of the lease. So a free timer always scores
 # below the current time, and orders with neighbouring ids are claimed together.
 _CLAIM = """
 local timers = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[1], 'LIMIT', 0, ARGV[3])
@@ -53,7 +53,7 @@ class Rq:
         by_second: dict[int, dict[str, int]] = defaultdict(dict)
         for timer in timers:
             second = second_of(timer.due_ms) if timer.due_ms > now_ms else now_ms // 1000
-            by_second[second][timer.encode()] = timer.order_id
+            by_second[second][timer.encode()] = timer.key
         with self._link.use() as redis:
             queues = self._link.queues
             pipe = redis.pipeline()
@@ -70,8 +70,8 @@ class Rq:
                     job_id = queues.job_id(HANDLER, second, *([time.monotonic_ns()] if near else []))
                     queues.schedule(second, TIMEOUTS, HANDLER, second, _JOB_SECONDS, job_id)
 
-    def disarm(self, order_ids: Sequence[int]) -> None:
-        """Do nothing, as timers are stored by second and not by order. The stale firing is harmless."""
+    def disarm(self, keys: Sequence[int]) -> None:
+        """Do nothing, as timers are stored by second and not by key. The stale firing is harmless."""
 
     def poll(self, fire: Fire, wait_seconds: float) -> None:
         """Queue a new job for each second that still has timers LEASE_MS later, since its worker must have died."""

@@ -1,4 +1,4 @@
-"""The two backends that are built on a Redis sorted set of order ids, scored by due time.
+"""The two backends that are built on a Redis sorted set of timers' keys, scored by due time.
 
 In `zset`, one script claims the due timers under a lease, and the claim is deleted only after the commit. `stream` is a
 Redis Stream with a consumer group. A stream cannot delay an entry, so the sorted set feeds it.
@@ -42,12 +42,12 @@ class _DueSet:
 
     def arm(self, timers: Sequence[Timer]) -> None:
         with self._link.use() as redis:
-            redis.zadd(self._key("due"), {str(timer.order_id): timer.due_ms for timer in timers})
+            redis.zadd(self._key("due"), {str(timer.key): timer.due_ms for timer in timers})
         self._armed.set()
 
-    def disarm(self, order_ids: Sequence[int]) -> None:
+    def disarm(self, keys: Sequence[int]) -> None:
         with self._link.use() as redis:
-            redis.zrem(self._key("due"), *order_ids)
+            redis.zrem(self._key("due"), *keys)
 
     def close(self) -> None:
         self._link.close()

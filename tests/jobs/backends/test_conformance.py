@@ -195,7 +195,7 @@ def test_a_delay_of_30_days_is_taken_and_kept_by_a_server_whose_clock_cannot_be_
     rig.world.place("far", seconds=30 * 86400)
     rig.world.place(seconds=SOON)
     near = rig.run_until_closed()
-    assert {timer.order_id for timer in rig.heard} == {near.id}
+    assert {timer.key for timer in rig.heard} == {near.id}
     assert rig.status().armed >= 2
 
 

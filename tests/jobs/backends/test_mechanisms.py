@@ -98,7 +98,7 @@ def test_payment_disarms_where_the_mechanism_can(on_redis, redis, name, move_hos
     for key in sorted(redis.scan_iter("*:keyspace:timer:[0-9]*")):  # Redis goes by its own clock
         redis.pexpire(key, 1)
     unpaid = rig.run_until_closed()
-    assert {timer.order_id for timer in rig.heard} == {unpaid.id}
+    assert {timer.key for timer in rig.heard} == {unpaid.id}
 
 
 @pytest.mark.parametrize("name", ["rq", "zset"])

@@ -170,4 +170,4 @@ def test_timeouts_and_alarms_that_are_due_together_are_each_found_once(world, cl
     with world.store.read() as tx:
         while batch := due_timers(tx, tx.now_ms + 5000, after=found[-1] if found else None):
             found += batch
-    assert [timer.order_id for timer in found] == [3, 1, 2, ALARM_KEYS + 1, ALARM_KEYS + 2, ALARM_KEYS + 3]
+    assert [timer.key for timer in found] == [3, 1, 2, ALARM_KEYS + 1, ALARM_KEYS + 2, ALARM_KEYS + 3]

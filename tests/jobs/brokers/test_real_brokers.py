@@ -27,9 +27,9 @@ def test_a_burst_of_100_000_fires_whole_in_batches_and_none_early(broker):
     backend = broker.backend()
     backend.epoch()
     due_ms = host_ms() + 1500
-    backend.arm([Timer(order_id, due_ms) for order_id in range(100_000)])
+    backend.arm([Timer(key, due_ms) for key in range(100_000)])
     lags_ms = broker.firings(backend, 100_000)
-    assert {timer.order_id for timer in lags_ms} == set(range(100_000))
+    assert {timer.key for timer in lags_ms} == set(range(100_000))
     assert min(lags_ms.values()) >= 0
 
 

@@ -75,7 +75,7 @@ def test_the_shortest_allowed_hop_still_moves_forward():
 
 
 def test_a_burst_of_100_000_timers_is_100_messages():
-    timers = [Timer(order_id, 5000) for order_id in range(100_000)]
+    timers = [Timer(key, 5000) for key in range(100_000)]
     packed = list(brokers.pack(timers, lambda timer: timer.due_ms))
     assert len(packed) == 100
     assert [timer for _, body in packed for timer in brokers.unpack(body)] == timers
