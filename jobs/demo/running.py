@@ -22,6 +22,7 @@ from closeout.settings import load_settings
 from closeout.settings.loading import FILE_NAME, PREFIX
 from closeout.store import Actor, Store
 from closeout.store.tables.services import Role
+from jobs.demo.payouts import CARDS_ACCOUNT, send_past_weeks
 from jobs.demo.simulation import (
     BANK_ACCOUNT,
     GATEWAY_ACCOUNT,
@@ -59,6 +60,10 @@ inbox_quiet = "0"
 gateway = "shop"
 url = "{shop}/gateway"
 
+[accounts.{cards}]
+pays_out_to = "{bank}"
+agreed_rate = "0.6%"
+
 [accounts.{bank}]
 """
 
@@ -79,7 +84,7 @@ def run_demo(port: int, stopping: threading.Event, when_ready: Callable[[Welcome
     with tempfile.TemporaryDirectory(prefix="closeout-demo-") as home, serving(shop, secret) as shop_url:
         night = datetime.now(UTC) + NIGHTLY_RUN_AFTER
         settings = _SETTINGS.format(
-            shop=shop_url, secret=secret, night=night, gateway=GATEWAY_ACCOUNT, bank=BANK_ACCOUNT
+            shop=shop_url, secret=secret, night=night, gateway=GATEWAY_ACCOUNT, cards=CARDS_ACCOUNT, bank=BANK_ACCOUNT
         )
         Path(home, FILE_NAME).write_text(settings, encoding="utf-8")
         environ = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
@@ -89,7 +94,8 @@ def run_demo(port: int, stopping: threading.Event, when_ready: Callable[[Welcome
             bank = partial(send_statement_in_fen, store, seed_discrepancies(store, _SHOP))
             shop.is_repaired = partial(_was_retried, store)
             traffic = _Traffic(Buyers(welcome.url, welcome.token, shop), welcome, when_ready)
-            with running([Loop("simulated buyers", traffic.step, 0.1), Loop("simulated bank", bank, 1)]):
+            cards = Loop("simulated card gateway", partial(send_past_weeks, store, _SHOP), 1)
+            with running([Loop("simulated buyers", traffic.step, 0.1), Loop("simulated bank", bank, 1), cards]):
                 run_up(environ, HOST, port, stopping)
 
 

@@ -11,7 +11,7 @@ import random
 import sched
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -149,6 +149,7 @@ class Buyers:
 
 
 BANK_ACCOUNT = "demo-bank"
+COLUMNS = ("order_no", "payment_id", "amount", "currency", "paid_at", "type")
 _CART = ("CART-1-BOOKS", "CART-1-GARDEN", "CART-1-TOYS")
 _PRICE_MINOR = 16_800
 
@@ -193,11 +194,15 @@ def send_statement_in_fen(store: Store, payments: Sequence[Movement]) -> None:
 
 
 def _put_in_inbox(store: Store, name: str, lines: Sequence[Movement]) -> None:
-    inbox = store.settings.home / "inbox" / BANK_ACCOUNT
+    rows = (
+        [one.order_no, one.ids[0], to_major(one.amount_minor, "CNY"), "CNY", one.at and rfc3339(one.at), one.kind]
+        for one in lines
+    )
+    write_to_inbox(store, BANK_ACCOUNT, name, [COLUMNS, *rows])
+
+
+def write_to_inbox(store: Store, account: str, name: str, rows: Iterable[Sequence[object]]) -> None:
+    inbox = store.settings.home / "inbox" / account
     inbox.mkdir(parents=True, exist_ok=True)
     with (inbox / name).open("w", newline="", encoding="utf-8") as file:
-        rows = csv.writer(file)
-        rows.writerow(["order_no", "payment_id", "amount", "currency", "paid_at", "type"])
-        for one in lines:
-            at = one.at and rfc3339(one.at)
-            rows.writerow([one.order_no, one.ids[0], to_major(one.amount_minor, "CNY"), "CNY", at, one.kind])
+        csv.writer(file).writerows(rows)

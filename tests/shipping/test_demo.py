@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from closeout.reconcile.runs import list_findings
@@ -31,6 +33,11 @@ def test_the_demo_shows_closes_a_retry_a_late_payment_a_scheduled_run_a_cart_and
         assert not [order_no for order_no in linked if order_no.startswith("CART")]
         wait_for(lambda: demo.api("/runs/2").get("status") == "held", 60, "the file in fen to be held")
         assert demo.api("/runs/2")["hold_cause"]["code"] == "amounts_too_large"
+
+        wait_for(lambda: demo.api("/cases?kind=payout_missing")["cases"], 60, "the past weeks' statements")
+        statuses = Counter(payout["status"] for payout in demo.api("/payouts")["payouts"])
+        assert (statuses["differs"], statuses["missing"]) == (1, 1)
+        assert statuses["arrived"] >= 10
 
         demo.wait_until("PAID-LATE-1", "paid")
         demo.wait_until("LOST-NOTICE-1", "paid")
