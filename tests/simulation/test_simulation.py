@@ -17,7 +17,7 @@ from closeout.orders.pauses import EVERYTHING
 from closeout.shop.delivery import held_events
 from closeout.shop.delivery.queue import load_deliveries
 from closeout.store.tables.orders import deliveries
-from closeout.timeouts import closing
+from closeout.timeouts import closing, ringing
 from tests.support.invariants import Invariants
 from tests.support.simulation import OPS, Simulation
 
@@ -85,7 +85,10 @@ GUARDS = {
     "during an outage": [(closing.time_out_in, "reports_may_be_missing(tx)", "False")],
     "unaccounted for": [(closing._close_or_complete, "!= plain", "is None")],
     "stock of .* is wrong": [(repeat_close, "event=EventType.CLOSED", "event=None")],
-    "a timer of .* fired early": [(Alarms._due_timers, " and timer.deadline_ms <= self._tx.now_ms", "")],
+    "a timer of .* fired early": [
+        (ringing._lock_due, "now=tx.now_ms", "now=2**60"),
+        (Alarms._due_timers, " and timer.deadline_ms <= self._tx.now_ms", ""),
+    ],
     "counted twice": [(matching._are_two_routes_reports, "ours.isdisjoint(theirs)", "False")],
 }
 
