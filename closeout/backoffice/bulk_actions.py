@@ -42,7 +42,7 @@ def pasted_order_nos(tx: Tx, pasted: str) -> list[str]:
 
 def postpone(tx: Tx, order: Order, deadline: datetime, note: str) -> None:
     """Extend a deadline, but never shorten it: "in an hour" must not cut the month that a paid order has to ship."""
-    if order.deadline and order.deadline > deadline:
+    if (present := order.deadline or order.collect_by) and present > deadline:
         raise Conflict(
             "deadline_is_later",
             "The deadline of order %(order_no)s is later than that already.",

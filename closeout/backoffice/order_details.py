@@ -17,6 +17,7 @@ from closeout.orders.actions import needs_new_deadline
 from closeout.orders.attempts import MAX_ATTEMPTS
 from closeout.orders.cases import Case, cases_of_orders
 from closeout.orders.evaluation import shortfall_minor
+from closeout.orders.instalments import Instalment, schedule_of
 from closeout.orders.ledger.entries import Entry, find_entries
 from closeout.orders.ledger.storage import with_records
 from closeout.orders.model import Order, get_order
@@ -113,6 +114,7 @@ class OrderDetails:
     is_whole: bool  # false where the oldest audit rows are left out
     last_audit_id: int
     money: list[Entry]
+    instalments: list[Instalment]
     likely_payments: list[Suggestion]
     shortfall_minor: int
     attempts: list[Row[*tuple[Any, ...]]]
@@ -134,6 +136,7 @@ def read_order_details(tx: Tx, reader: Reader, order_no: str) -> OrderDetails:
         is_whole=older is None,
         last_audit_id=rows[0].id if rows else 0,
         money=money,
+        instalments=schedule_of(order),
         likely_payments=likely_payments(tx, order),
         shortfall_minor=shortfall_minor(order),
         attempts=list(tx.conn.execute(select(attempts).where(attempts.c.order_id == order.id).order_by(attempts.c.id))),

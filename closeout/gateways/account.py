@@ -35,6 +35,8 @@ class GatewayAccount(Account):
     merchant_keys: ClassVar[tuple[str, ...]]
     # Whether a statement is expected for every day, fetched or uploaded.
     has_statements: ClassVar[bool]
+    # Whether its answers can report an authorisation. If so, it is asked before an unpaid order is refused shipping.
+    authorises: ClassVar[bool] = False
 
     @abstractmethod
     def open(self, settings: Settings) -> Gateway:

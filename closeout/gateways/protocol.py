@@ -22,6 +22,14 @@ class TradeState(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Authorisation:
+    """Money that is reserved on the buyer's card, for the shop to capture."""
+
+    amount_minor: int  # of the price that it pays: before the gateway's own discount
+    currency: str
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     state: TradeState
     said: str  # the gateway's own word for it, safe to store and show
@@ -36,6 +44,7 @@ class Answer:
     # Set when the gateway reports a refund without its amount, so that all the money may have been refunded.
     # The payments count only once refunds of this much have been reported for the order by another route.
     awaited_refund_minor: int = 0
+    authorised: Authorisation | None = None  # only while the state is PROCESSING
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +63,7 @@ class OrderTerms:
     currency: str
     created_at: datetime
     may_be_older: bool = False  # the order may predate `created_at`, as it was imported or read from a source
+    instalments_minor: frozenset[int] = frozenset()  # other amounts that one of its payments may be for
 
 
 @dataclass(frozen=True, slots=True)

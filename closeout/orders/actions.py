@@ -21,13 +21,15 @@ from closeout.orders.attempts import (
     unqueue_attempts,
 )
 from closeout.orders.cases import CaseKind, NewCase, end_cases_of_orders, open_cases
+from closeout.orders.collection import start_collection
 from closeout.orders.creation import claim_early_money
 from closeout.orders.evaluation import evaluate_orders, set_write_off, shortfall_minor
 from closeout.orders.events import EventType, shop_listens
+from closeout.orders.instalments import covered_by
 from closeout.orders.ledger.entries import Balance, entries_of_orders
 from closeout.orders.model import BATCH, LIVE, Order, find_orders, order_to_change, wrong_state
 from closeout.orders.transition import annotate, change
-from closeout.orders.verdicts import paid_in_full_at
+from closeout.orders.verdicts import deadline_on_reopening, paid_in_full_at
 from closeout.services.accounts import check_account
 from closeout.services.audit.log import AuditEntry
 from closeout.store import Actor, Store, Tx
@@ -39,9 +41,16 @@ def audit_entry(action: str, reason: str | None = None, note: str | None = None,
     return AuditEntry(action, reason=reason, detail=(detail | {"note": note} if note else detail) or None)
 
 
-def ship(tx: Tx, order: Order, note: str | None = None) -> None:
+def ship(tx: Tx, order: Order, note: str | None = None, *, is_authorised: bool = False) -> None:
+    """Ship an order. An unpaid one must be paid on delivery, or have a payment that is authorised."""
+    may_ship_unpaid = (order.pay_on_delivery or is_authorised) and order.wait != Wait.FORCING
     if order.state == State.PAID:
         change(tx, [order.id], order.state, transition.as_shipped(), audit_entry("order.shipped", note=note))
+    elif order.state == State.PENDING and may_ship_unpaid:
+        shipped = audit_entry("order.shipped", "authorised" if is_authorised else "pay_on_delivery", note)
+        change(tx, [order.id], order.state, transition.as_shipped_unpaid(), shipped)
+        start_collection(tx, [order])
+        evaluate_orders(tx, [order.id])
     elif order.state not in (State.SHIPPED, State.COMPLETED):
         raise wrong_state(order)
 
@@ -57,7 +66,8 @@ def confirm(tx: Tx, order: Order, note: str | None = None) -> None:
 
 def cancel(tx: Tx, order: Order, note: str | None = None) -> None:
     cancelled = audit_entry("order.cancelled", CloseReason.CANCELLED, note)
-    if order.state in (State.PENDING, State.PAID):
+    is_refused_parcel = order.state == State.SHIPPED and order.awaits_collection
+    if order.state in (State.PENDING, State.PAID) or is_refused_parcel:
         close_now(tx, [order], CloseReason.CANCELLED, cancelled)
     elif order.state != State.CLOSED:
         raise wrong_state(order)
@@ -107,6 +117,15 @@ def release(tx: Tx, order: Order, note: str | None = None) -> None:
 
 
 def extend(tx: Tx, order: Order, deadline: datetime, note: str | None = None) -> None:
+    """Move the deadline of the order's stage, or the limit for its money if it was shipped unpaid."""
+    if order.collect_by and order.awaits_collection:
+        if to_ms(deadline) != to_ms(order.collect_by):
+            entry = audit_entry(
+                "order.extended", "collection", note, due=rfc3339(deadline), was=rfc3339(order.collect_by)
+            )
+            change(tx, [order.id], order.state, transition.collected_by(deadline), entry)
+            evaluate_orders(tx, [order.id])
+        return
     if order.deadline is None:
         raise Conflict(
             "wrong_state",
@@ -173,7 +192,7 @@ def attach_attempts(tx: Tx, given: Sequence[tuple[Order, Sequence[NewAttempt]]])
             continue
         if order.state == State.CLOSED or order.wait in (Wait.ASKING, Wait.GATEWAY, Wait.FORCING):
             queue_attempts(tx, [order.id])
-        elif order.state != State.PENDING:
+        elif order.state != State.PENDING and not order.awaits_collection:
             shut_other_attempts(tx, [order.id])
     if added:
         claim_early_money(tx, [new.reference for listed in added.values() for new in listed])
@@ -216,7 +235,8 @@ def shop_agreed_to_reopen(tx: Tx, order: Order, entry: AuditEntry) -> None:
     if order.state != State.CLOSED:
         return
     if order.late == Late.ASKED:
-        deadline = order.reopen_deadline if needs_new_deadline(tx, order) else None
+        deadline = order.reopen_deadline or deadline_on_reopening(order, _balance(tx, order))
+        deadline = deadline if needs_new_deadline(tx, order) else None
         _bring_back(tx, order, deadline, entry)
         evaluate_orders(tx, [order.id])
     else:
@@ -241,8 +261,14 @@ def shop_refused_to_reopen(tx: Tx, order: Order, entry: AuditEntry) -> None:
         evaluate_orders(tx, [order.id])
 
 
+def as_pending_again(tx: Tx, order: Order, deadline: datetime) -> transition.Values:
+    """Return the values that make an order pending again. An instalment whose money has gone is due once more."""
+    covered_minor = order.covered_minor and min(order.covered_minor, covered_by(order, _balance(tx, order)))
+    return {**transition.as_pending(deadline), "covered_minor": covered_minor}
+
+
 def _bring_back(tx: Tx, order: Order, deadline: datetime | None, entry: AuditEntry) -> None:
-    values = transition.as_pending(deadline) if deadline else transition.as_paid()
+    values = as_pending_again(tx, order, deadline) if deadline else transition.as_paid()
     change(tx, [order.id], State.CLOSED, values, entry, event=EventType.REOPENED)
     unqueue_attempts(tx, [order.id])
 

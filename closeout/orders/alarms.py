@@ -1,4 +1,5 @@
-"""Keeping an order's alarm set. An alarm is a deadline that ends no stage: a reminder, or a named timer.
+"""Keeping an order's alarm set. An alarm is a deadline that ends no stage: a reminder, a named timer, or the limit for
+the money of an order that was shipped unpaid.
 
 `orders.alarm_at` holds the soonest, and backends are given it as they are given `due_at`. Whatever changes an order's
 reminders or timers does so through `changing_alarms`, which sets it again. `timeouts.ringing` acts when it is due.
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import bindparam, exists
+from sqlalchemy import bindparam, exists, or_
 
 from closeout.clock import MILLISECOND, from_ms, rfc3339, to_ms
 from closeout.errors import Conflict
@@ -23,7 +24,8 @@ from closeout.store.sql import among
 from closeout.store.tables.orders import State, deliveries, events, orders
 from closeout.timers.arming import queue_alarms
 
-HAS_ALARMS = (orders.c.alarm_terms.is_not(None) | orders.c.timers.is_not(None)).label("has_alarms")
+_OF_ALARMS = ("alarm_terms", "timers", "collect_by", "alarm_at")
+HAS_ALARMS = or_(*(orders.c[name].is_not(None) for name in _OF_ALARMS)).label("has_alarms")
 _FORWARD = (State.PENDING, State.PAID, State.SHIPPED, State.COMPLETED)
 _SAVE = (
     orders.update()
@@ -57,6 +59,7 @@ class Alarms:
         self.timers = {timer.name: timer for timer in read_timers(order.timers)}
         self.entries: list[audit.AuditEntry] = []
         self._remind_ms = to_ms(order.remind_at) if order.remind_at else None
+        self._collection_missed = order.collection_missed
         terms = order.alarm_terms or {}
         self._before_ms: list[int] = terms.get("remind_before_ms", [])
         self._of_policy: dict[str, dict[str, Any]] = terms.get("timers", {})
@@ -135,15 +138,34 @@ class Alarms:
                 self._end(timer, TimerStatus.LAPSED, self.order.state)
         return [timer.name for timer in due if timer.fires_in(self.order.state)]
 
+    def take_missed_collection(self) -> bool:
+        """Return whether the money of an order that was shipped unpaid has now missed its limit. It does so once."""
+        if (limit := self._collect_by()) is None or limit > self._tx.now:
+            return False
+        self._collection_missed = True
+        detail = {"amount_minor": self.order.owed_minor, "currency": self.order.currency, "due": rfc3339(limit)}
+        self.entries.append(audit.AuditEntry("order.uncollected", self.order.order_no, detail=detail))
+        return True
+
     def values(self) -> dict[str, object]:
         """Return the order's alarm columns as they should be."""
         remind_at = None if self._remind_ms is None else from_ms(self._remind_ms)
-        return {"timers": stored_timers(self.timers.values()), "remind_at": remind_at, "alarm_at": self._alarm_at()}
+        return {
+            "timers": stored_timers(self.timers.values()),
+            "remind_at": remind_at,
+            "collection_missed": self._collection_missed,
+            "alarm_at": self._alarm_at(),
+        }
+
+    def _collect_by(self) -> datetime | None:
+        is_running = self.order.awaits_collection and not (self._collection_missed or self.order.watched)
+        return self.order.collect_by if is_running else None
 
     def _alarm_at(self) -> datetime | None:
         """Return when to ring next. A new time is never in the past, which would be measured as a backend's lag."""
         times_ms = [timer.deadline_ms for timer in self.timers.values() if timer.is_running]
         times_ms += [] if self._remind_ms is None else [self._remind_ms]
+        times_ms += [to_ms(limit)] if (limit := self._collect_by()) else []
         if self.order.watched or not times_ms:
             return None
         return max(from_ms(min(times_ms)), min(self.order.alarm_at or self._tx.now, self._tx.now))

@@ -17,6 +17,7 @@ from closeout.orders.model import Order
 from closeout.orders.transition import annotate
 from closeout.services.accounts import all_accounts
 from closeout.settings import DEFAULT_ACCOUNT, Settings
+from closeout.settings.accounts import Account
 from closeout.store import Tx
 from closeout.store.bulk import insert_rows
 from closeout.store.prepared import Prepared
@@ -27,6 +28,9 @@ from closeout.store.writes import update_and_read
 MAX_ATTEMPTS = 50
 MAX_SHARERS = 100
 _NO_FAILURES = dict.fromkeys(("waiting_since", "failed_since", "step", "cause", "cause_params")) | {"failures": 0}
+# Conditions on `orders`. An order that was shipped unpaid still takes payments, as a pending one does.
+AWAITS_COLLECTION = orders.c.collect_by.is_not(None) & (orders.c.state != State.CLOSED.value)
+TAKES_PAYMENT = (orders.c.state == State.PENDING.value) | AWAITS_COLLECTION
 _other = attempts.alias("other")
 _SHARED_REFERENCES = Prepared(
     select(attempts.c.reference)
@@ -87,12 +91,33 @@ def store_attempts(tx: Tx, by_order: Mapping[int, Sequence[NewAttempt]]) -> dict
             "order_id": order_id,
             "trade": trade_of(tx.settings, new.account, new.reference),
             "created_at": tx.now_ms,
+            **_early_queries_from_now(tx, new.account),
             **new._asdict(),
         }
         for order_id, new in added
     ]
     insert_rows(tx.conn, attempts, rows)
     return {order_id: [new for _, new in listed] for order_id, listed in groupby(added, key=itemgetter(0))}
+
+
+def next_early_query(account: Account, since: datetime, now: datetime) -> datetime | None:
+    """Return when an attempt is next to be queried before its deadline. Times that have passed are not made up for."""
+    return min((since + age for age in account.ask_early if since + age > now), default=None)
+
+
+def restart_early_queries(tx: Tx, order_ids: Collection[int]) -> None:
+    """Begin the early queries of these orders' attempts again, because a payment has become likely."""
+    theirs = among(attempts.c.order_id, order_ids)
+    for account in tx.conn.scalars(select(attempts.c.account).where(theirs).distinct()).all():
+        restart = attempts.update().where(theirs, attempts.c.account == account)
+        tx.conn.execute(restart.values(_early_queries_from_now(tx, account)))
+
+
+def _early_queries_from_now(tx: Tx, account: str) -> dict[str, object]:
+    first = (
+        next_early_query(tx.settings.accounts[account], tx.now, tx.now) if tx.settings.has_gateway(account) else None
+    )
+    return {"early_at": first, "early_since": tx.now_ms}
 
 
 def _check_sharers(tx: Tx, reference: str, order_ids: Collection[int]) -> None:
@@ -178,7 +203,7 @@ def unqueue_attempts(tx: Tx, order_ids: Collection[int]) -> None:
     whose close has been forced, still have to be shut and so stay queued.
     """
     if order_ids:
-        may_be_paid = (orders.c.state == State.PENDING.value) & orders.c.wait.is_distinct_from(Wait.FORCING.value)
+        may_be_paid = TAKES_PAYMENT & orders.c.wait.is_distinct_from(Wait.FORCING.value)
         left_alone = exists().where(orders.c.id == attempts.c.order_id, may_be_paid | orders.c.watched)
         queued = attempts.update().where(among(attempts.c.order_id, order_ids), attempts.c.next_at.is_not(None))
         tx.conn.execute(queued.where(left_alone).values(next_at=None, lease=None, **_NO_FAILURES))

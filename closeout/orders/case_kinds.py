@@ -30,6 +30,8 @@ def _is_covered(order: Order) -> bool:
 
 
 def _shortfall_is_gone(case: Case, order: Order) -> bool:
+    if case.params.get("cause") == "instalment_short":
+        return order.state != State.PENDING or not 0 < order.paid_minor < case.params["due_minor"]
     is_gone = order.state == State.CLOSED or _is_covered(order) or not order.paid_minor
     return case.params.get("cause") == "too_little" and is_gone
 
@@ -40,6 +42,8 @@ def _shop_is_no_longer_misinformed(case: Case, order: Order) -> bool:
     match case.params["cause"]:
         case "paid":
             return _is_covered(order) or is_closed or order.state == State.PENDING
+        case "instalment_paid":
+            return order.state != State.PENDING or order.paid_minor >= order.covered_minor
         case "closed":
             return not is_closed or order.refunded_minor >= order.paid_minor
         case "refund_due":
@@ -185,6 +189,13 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
                     " If neither happens, a pending order closes at its deadline and what was paid is owed back."
                 ),
             ),
+            "instalment_short": (
+                N_("The buyer paid %(amount)s less than the instalment that is due."),
+                N_(
+                    "The case ends by itself if the rest is paid."
+                    " If it is not, the order closes at the instalment's deadline."
+                ),
+            ),
             "other_currency": (
                 N_("The shop holds %(amount)s, which is not in the order's currency and so does not count toward it."),
                 N_("Refund it at the gateway and record the refund here, or accept the difference."),
@@ -325,6 +336,13 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
                 N_("The shop was asked to refund money, of which %(amount)s has since been taken back."),
                 N_("Tell the shop not to refund that money, or find out whether it has. Then accept the case."),
             ),
+            "instalment_paid": (
+                N_("The shop was told that an instalment is paid, but %(amount)s has since been taken back."),
+                N_(
+                    "If a corrected file or link pays it again, the case ends by itself. Otherwise force the close,"
+                    " or accept the case to let the buyer pay it with the next instalment."
+                ),
+            ),
             "reopen_requested": (
                 N_("The shop was asked to reopen the order for a payment that has since been taken back."),
                 N_(
@@ -337,6 +355,20 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
                     "The shop was told that the order is closed as refunded, but a refund of %(amount)s was taken back."
                 ),
                 N_("If a corrected file lists the refund again, the case ends by itself. Otherwise reopen the order."),
+            ),
+        },
+    ),
+    CaseKind.UNCOLLECTED: CaseDefinition(
+        title=N_("Shipped but unpaid"),
+        acts=(Act.WRITE_OFF, Act.FORCE_CLOSE),
+        has_lapsed=lambda _, order: not (order.awaits_collection and order.collection_missed),
+        words={
+            None: (
+                N_("The order was shipped before it was paid, and %(amount)s has not come in time."),
+                N_(
+                    "Ask the carrier for the money, or capture the payment at the gateway: the case then ends by"
+                    " itself. If the goods came back, force the close. Accept the case to bear the loss."
+                ),
             ),
         },
     ),

@@ -37,6 +37,7 @@ class CaseKind(StrEnum):
     GATEWAY_WAIT = "gateway_wait"
     STATEMENT_GAP = "statement_gap"
     SOURCE_CONFLICT = "source_conflict"
+    UNCOLLECTED = "uncollected"  # the order was shipped unpaid, and its money has not come
     TAKEN_BACK = "taken_back"  # an event sent to the shop relied on money that has since been taken back
     PAYOUT_MISMATCH = "payout_mismatch"
     PAYOUT_MISSING = "payout_missing"

@@ -15,6 +15,7 @@ from closeout.names import fold
 from closeout.orders.alarms import alarm_terms, begin_alarms
 from closeout.orders.attempts import NewAttempt, by_order_number, store_attempts
 from closeout.orders.evaluation import evaluate_orders
+from closeout.orders.instalments import NewInstalment, as_stored
 from closeout.orders.ledger.records import text_alias
 from closeout.orders.model import LIVE
 from closeout.orders.named_timers import NamedTimer
@@ -22,7 +23,7 @@ from closeout.orders.payments import recompute_money
 from closeout.services.accounts import check_account
 from closeout.services.audit import log as audit
 from closeout.settings import Settings
-from closeout.settings.policies import Policy
+from closeout.settings.policies import Deposit, Policy
 from closeout.store import Tx
 from closeout.store.bulk import insert_keyed
 from closeout.store.columns import as_json
@@ -46,6 +47,8 @@ class NewOrder:
     account: str | None = None
     attempts: Sequence[NewAttempt] = ()
     metadata: Mapping[str, Any] | None = None
+    instalments: Sequence[NewInstalment] = ()  # in place of a timeout or a deadline
+    pay_on_delivery: bool | None = None  # None leaves it to the policy
     # The rest is for orders that began elsewhere: imports and sources.
     state: State = State.PENDING
     created_at: datetime | None = None
@@ -64,6 +67,8 @@ class NewOrder:
         metadata = json.dumps(self.metadata, sort_keys=True) if self.metadata else None
         sent = ascii((self.amount_minor, self.currency, terms, self.account, attempts, metadata, str(self.state)))
         sent += ascii(sorted((one.name, one.deadline_ms) for one in self.timers)) if self.timers else ""
+        if self.instalments or self.pay_on_delivery is not None:
+            sent += ascii((as_stored(self.instalments), self.pay_on_delivery))
         return int.from_bytes(hashlib.blake2b(sent.encode(), digest_size=8).digest(), signed=True)
 
 
@@ -77,6 +82,7 @@ class _Terms(NamedTuple):
     late_payment: str
     reopen_limit_ms: int
     alarm_terms: str | None
+    collection_ms: int
 
 
 # In the order of `_row`.
@@ -84,9 +90,12 @@ _COLUMNS = (
     *("order_no", "amount_minor", "currency", "account", "has_attempts", "fingerprint", "metadata"),
     *("imported", "source", "watched", "created_at", "updated_at", "deadline", "due_at"),
     *_Terms._fields,
-    *("state", "folded_no"),
+    *("state", "folded_no", "instalments", "forfeit_minor", "pay_on_delivery"),
 )
-_OF_LATER_STATES = ("paid_at", "closed_at", "close_reason", "closed_by", "ended_state", "ended_deadline")
+_OF_LATER_STATES = (
+    *("paid_at", "closed_at", "close_reason", "closed_by", "ended_state", "ended_deadline"),
+    "collect_by",
+)
 _IDS = Prepared(select(orders.c.order_no, orders.c.id).where(among_param(orders.c.order_no, "keys")))
 
 
@@ -99,9 +108,10 @@ def insert_orders(tx: Tx, batch: Sequence[NewOrder], *, with_attempts: Collectio
     rows = []
     for new in batch:
         timeout_ms = tx.now_ms + new.timeout // MILLISECOND if new.timeout else usual_ms[new.policy]
-        given_ms = None if new.untimed else to_ms(new.deadline) if new.deadline else timeout_ms
-        row = _row(new, terms[new.policy], given_ms, tx.now_ms, new.order_no in with_attempts)
-        rows.append(row if all_pending else row + _later_state(new, given_ms, tx.now_ms))
+        given = new.instalments[0].deadline if new.instalments else new.deadline
+        given_ms, policy = None if new.untimed else to_ms(given) if given else timeout_ms, policies[new.policy]
+        row = _row(new, terms[new.policy], given_ms, tx.now_ms, new.order_no in with_attempts, policy)
+        rows.append(row if all_pending else row + _later_state(new, given_ms, tx.now_ms, policy))
     return insert_keyed(tx.conn, orders, _COLUMNS if all_pending else _COLUMNS + _OF_LATER_STATES, rows, _IDS)
 
 
@@ -121,15 +131,28 @@ def _terms_of(name: str | None, policy: Policy) -> _Terms:
     shipment_ms, receipt_ms = (span // MILLISECOND if span else None for span in (policy.shipment, policy.receipt))
     grace_ms, reopen_limit_ms = policy.grace // MILLISECOND, policy.reopen_limit // MILLISECOND
     alarms = as_json(terms) if (terms := alarm_terms(policy)) else None
-    late_payment = policy.late_payment.value
-    return _Terms(name or "default", shipment_ms, receipt_ms, grace_ms, late_payment, reopen_limit_ms, alarms)
+    later = (policy.late_payment.value, reopen_limit_ms, alarms, policy.collection // MILLISECOND)
+    return _Terms(name or "default", shipment_ms, receipt_ms, grace_ms, *later)
 
 
-def _row(new: NewOrder, terms: _Terms, given_ms: int | None, now_ms: int, has_attempts: bool) -> tuple[object, ...]:
+def _pays_on_delivery(new: NewOrder, policy: Policy) -> bool:
+    if new.pay_on_delivery is not None:
+        return new.pay_on_delivery
+    # A file's shipped order counts as paid unless its row says otherwise.
+    return policy.pay_on_delivery and not (new.imported and new.state == State.SHIPPED)
+
+
+def _is_shipped_unpaid(new: NewOrder, policy: Policy) -> bool:
+    return new.state == State.SHIPPED and _pays_on_delivery(new, policy)
+
+
+def _row(
+    new: NewOrder, terms: _Terms, given_ms: int | None, now_ms: int, has_attempts: bool, policy: Policy
+) -> tuple[object, ...]:
     deadline_ms = given_ms
     if new.state != State.PENDING:  # the given deadline was for payment, so the present stage is timed from now
         stage_ms = {State.PAID: terms.shipment_ms, State.SHIPPED: terms.receipt_ms}.get(new.state)
-        deadline_ms = now_ms + stage_ms if stage_ms else None
+        deadline_ms = now_ms + stage_ms if stage_ms and not _is_shipped_unpaid(new, policy) else None
     due_ms = None if deadline_ms is None or new.watched else max(deadline_ms + terms.grace_ms, now_ms)
     metadata = as_json(new.metadata) if new.metadata else None
     return (
@@ -138,15 +161,20 @@ def _row(new: NewOrder, terms: _Terms, given_ms: int | None, now_ms: int, has_at
         *terms,
         str(new.state),
         None if (folded_no := fold(new.order_no)) == new.order_no else folded_no,
+        as_json(as_stored(new.instalments)) if new.instalments else None,
+        new.instalments[0].amount_minor if new.instalments and policy.deposit == Deposit.KEEP else 0,
+        _pays_on_delivery(new, policy),
     )
 
 
-def _later_state(new: NewOrder, given_ms: int | None, now_ms: int) -> tuple[object, ...]:
+def _later_state(new: NewOrder, given_ms: int | None, now_ms: int, policy: Policy) -> tuple[object, ...]:
     if new.state == State.CLOSED:
         closed = (_ms(new.closed_at) or given_ms, new.close_reason.value, new.source or "import")
-        return None, *closed, State.PENDING.value, given_ms
+        return None, *closed, State.PENDING.value, given_ms, None
+    if _is_shipped_unpaid(new, policy):
+        return None, None, None, None, None, None, now_ms + policy.collection // MILLISECOND
     paid_ms = None if new.state == State.PENDING else _created_ms(new, given_ms, now_ms)
-    return paid_ms, None, None, None, None, None if new.state in LIVE else given_ms
+    return paid_ms, None, None, None, None, None if new.state in LIVE else given_ms, None
 
 
 def _created_ms(new: NewOrder, given_ms: int | None, now_ms: int) -> int:
@@ -190,7 +218,8 @@ def create_orders(tx: Tx, batch: Sequence[NewOrder]) -> list[str]:
 
 def _has_alarms(settings: Settings, new: NewOrder) -> bool:
     policy = policy_named(settings, new.policy)
-    return bool(new.timers or ((policy.remind_before or policy.timers) and not new.watched))
+    of_policy = policy.remind_before or policy.timers or _is_shipped_unpaid(new, policy)
+    return bool(new.timers or (of_policy and not new.watched))
 
 
 def new_among(tx: Tx, batch: Sequence[NewOrder]) -> list[NewOrder]:

@@ -6,13 +6,23 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from closeout.movements import Kind, Route
 from closeout.orders.attempts import shut_other_attempts, unqueue_attempts
 from closeout.orders.cases import Case, CaseKind, NewCase, cases_by_order, end_cases, open_cases, revise_case
+from closeout.orders.collection import mark_collected
+from closeout.orders.deposits import follow_instalments
 from closeout.orders.events import EventType, emit, shop_listens
 from closeout.orders.forced import close_as_forced, note_force_called_off
+from closeout.orders.instalments import due_total_minor
 from closeout.orders.ledger.entries import Balance, Entry, entries_of_orders
 from closeout.orders.ledger.storage import with_records
 from closeout.orders.model import Order, orders_by_id
-from closeout.orders.transition import PreparedChange, annotate, as_paid, change, on_hold, on_timer
-from closeout.orders.verdicts import Verdict, has_lapsed, verdict_for, wanted_cases
+from closeout.orders.transition import PreparedChange, annotate, as_paid, as_pending, change, on_hold, on_timer
+from closeout.orders.verdicts import (
+    Verdict,
+    deadline_on_reopening,
+    has_lapsed,
+    paid_in_full_at,
+    verdict_for,
+    wanted_cases,
+)
 from closeout.services.audit.log import AuditEntry
 from closeout.settings import Settings
 from closeout.store import Tx
@@ -22,7 +32,8 @@ from closeout.store.tables.orders import Late, State, Wait
 def shortfall_minor(order: Order) -> int:
     """Return what could be written off: the rest of an amount that is partly paid."""
     is_part_paid = order.paid_minor > order.refunded_minor
-    return max(order.amount_minor - order.paid_minor - order.written_off_minor, 0) if is_part_paid else 0
+    has_later_instalments = order.state == State.PENDING and due_total_minor(order) < order.amount_minor
+    return order.owed_minor if is_part_paid and not has_later_instalments else 0
 
 
 def _write_off_due(settings: Settings, order: Order, balance: Balance) -> int:
@@ -66,10 +77,11 @@ def evaluate_orders(
     verdicts: dict[str, Verdict] = {}
     alike: defaultdict[tuple[Verdict, str, int], list[Order]] = defaultdict(list)
     for n, order in enumerate(evaluated):
-        if order.watched:
-            continue
         balance = Balance.of(entries[order.order_no], order.currency)
-        evaluated[n] = _with_write_off(tx, order, balance, listens=listens)
+        if order.watched:
+            evaluated[n] = _follow_stages(tx, order, balance)
+            continue
+        evaluated[n] = _follow_stages(tx, _with_write_off(tx, order, balance, listens=listens), balance)
         if verdict := verdict_for(evaluated[n], balance, tx.now, shop_listens=listens):
             verdicts[order.order_no] = Verdict.REVIEW if withhold and withhold(order, verdict) else verdict
             alike[verdicts[order.order_no], order.state, len(balance.payments)].append(evaluated[n])
@@ -77,7 +89,7 @@ def evaluate_orders(
         if state == State.PENDING:
             _apply_to_pending(tx, group, verdict)
         else:
-            _apply_to_closed(tx, group, verdict, payments)
+            _apply_to_closed(tx, group, verdict, payments, entries)
     evaluated = orders_by_id(tx, [order.id for order in evaluated]) if verdicts else evaluated
     newly_owed = _align_cases(tx, evaluated, entries)
     if ask_for_refunds:
@@ -88,6 +100,18 @@ def evaluate_orders(
 def mark_paid(tx: Tx, order_ids: Collection[int]) -> None:
     """Make these locked, pending orders paid, and tell the shop. The caller has found their money to be enough."""
     change(tx, order_ids, State.PENDING, _PAY, AuditEntry("order.paid"), event=EventType.PAID)
+
+
+def _follow_stages(tx: Tx, order: Order, balance: Balance) -> Order:
+    """Apply the money of an order that is paid in instalments or after shipping, and return it as it then is."""
+    if not (order.instalments or order.collect_by):
+        return order
+    is_paid = paid_in_full_at(order, balance) is not None
+    if order.awaits_collection and is_paid:
+        mark_collected(tx, order)
+    elif (is_paid and order.state == State.PENDING) or not follow_instalments(tx, order, balance):
+        return order
+    return orders_by_id(tx, [order.id])[0]
 
 
 def _with_write_off(tx: Tx, order: Order, balance: Balance, *, listens: bool) -> Order:
@@ -125,11 +149,19 @@ def _apply_to_pending(tx: Tx, group: Sequence[Order], verdict: Verdict) -> None:
     unqueue_attempts(tx, with_attempts)
 
 
-def _apply_to_closed(tx: Tx, group: Sequence[Order], verdict: Verdict, payments: int) -> None:
+def _apply_to_closed(
+    tx: Tx, group: Sequence[Order], verdict: Verdict, payments: int, entries: Mapping[str, list[Entry]]
+) -> None:
     ids = [order.id for order in group]
     if verdict == Verdict.REOPEN:
         why = AuditEntry("order.reopened", reason="late_payment")
-        change(tx, ids, State.CLOSED, as_paid(), why, event=EventType.REOPENED)
+        for order in group:
+            balance = Balance.of(entries[order.order_no], order.currency)
+            if deadline := deadline_on_reopening(order, balance):
+                change(tx, [order.id], State.CLOSED, as_pending(deadline), why, event=EventType.REOPENED)
+                follow_instalments(tx, orders_by_id(tx, [order.id])[0], balance)
+                unqueue_attempts(tx, [order.id])
+        change(tx, ids, State.CLOSED, as_paid(), why, event=EventType.REOPENED)  # those that are still closed
         return
     decided = {"late": _LATE[verdict].value, "late_payments": payments, "reopen_by": None, "reopen_deadline": None}
     if verdict == Verdict.ASK_TO_REOPEN:
@@ -155,7 +187,7 @@ def _align_cases(tx: Tx, evaluated: Sequence[Order], entries: Mapping[str, list[
         to_end += [case.id for case in lapsed]
         if order.wait == Wait.HELD and any(map(_brought_the_hold, lapsed)):
             to_release.append(order)
-        _revise_lost_payment(tx, order, [case for case in still_open.values() if case not in lapsed])
+        _revise_missing_money(tx, order, [case for case in still_open.values() if case not in lapsed])
         told_minor = max((case.params.get("told_minor", 0) for case in still_open.values()), default=0)
         for new in wanted:
             old = still_open.get(new.key)
@@ -173,11 +205,12 @@ def _align_cases(tx: Tx, evaluated: Sequence[Order], entries: Mapping[str, list[
     return newly_owed
 
 
-def _revise_lost_payment(tx: Tx, order: Order, still_open: Sequence[Case]) -> None:
-    """Keep the case about a payment that was taken back at what the order lacks, as some of the money comes back."""
+def _revise_missing_money(tx: Tx, order: Order, still_open: Sequence[Case]) -> None:
+    """Keep a case about money that was taken back or not collected at what the order lacks, as some of it comes."""
     short_minor = order.amount_minor - order.paid_minor
     for case in still_open:
-        if case.kind == CaseKind.TAKEN_BACK and case.params["cause"] == "paid" and case.amount_minor != short_minor:
+        was_taken_back = case.kind == CaseKind.TAKEN_BACK and case.params["cause"] == "paid"
+        if (was_taken_back or case.kind == CaseKind.UNCOLLECTED) and case.amount_minor != short_minor:
             revise_case(tx, case, short_minor, case.params)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from sqlalchemy import BigInteger, Boolean, Text, bindparam, select
 
 from closeout.clock import rfc3339, to_ms
+from closeout.orders.instalments import schedule_of
 from closeout.orders.named_timers import read_timers
 from closeout.orders.pauses import EVERYTHING, pauses_in_force
 from closeout.store import Store, Tx
@@ -25,6 +26,7 @@ from closeout.store.transaction import Actor
 
 class EventType(StrEnum):
     PAID = "order.paid"
+    INSTALMENT_PAID = "order.instalment_paid"
     CLOSED = "order.closed"
     COMPLETED = "order.completed"
     REOPEN_REQUESTED = "order.reopen_requested"
@@ -37,7 +39,13 @@ class EventType(StrEnum):
 # These announce no change of the order, so the shop has nothing to refuse.
 ALARM_EVENTS = (EventType.REMINDER, EventType.TIMER)
 # These are delivered first, because a buyer is waiting for them. Nobody waits for a close or a completion.
-_URGENT = (EventType.PAID, EventType.REOPEN_REQUESTED, EventType.REOPENED, EventType.REFUND_DUE)
+_URGENT = (
+    EventType.PAID,
+    EventType.INSTALMENT_PAID,
+    EventType.REOPEN_REQUESTED,
+    EventType.REOPENED,
+    EventType.REFUND_DUE,
+)
 _SHOP_FACT = "shop_listens"
 
 _INSERT = events.insert().from_select(
@@ -105,7 +113,7 @@ def publish_shop_setting(store: Store) -> None:
 
 Document = dict[str, Any]
 
-_UNCHANGING = ("order_no", "currency", "created_at", "policy", "account", "metadata")
+_UNCHANGING = ("order_no", "currency", "created_at", "policy", "account", "metadata", "pay_on_delivery")
 SELECT_EVENTS = select(events, *(orders.c[name] for name in _UNCHANGING)).join_from(
     events, orders, orders.c.id == events.c.order_id
 )
@@ -123,7 +131,14 @@ def order_document(order: Any, now: datetime) -> Document:
         "paid_minor": order.paid_minor,
         "refunded_minor": order.refunded_minor,
         "written_off_minor": order.written_off_minor,
+        "kept_minor": order.kept_minor,
         "currency": order.currency,
+        "instalments": [
+            {"amount_minor": one.amount_minor, "deadline": rfc3339(one.deadline), "paid": one.is_paid}
+            for one in schedule_of(order)
+        ],
+        "pay_on_delivery": bool(order.pay_on_delivery),
+        "collect_by": order.collect_by and rfc3339(order.collect_by),
         "deadline": order.deadline and rfc3339(order.deadline),
         "created_at": rfc3339(order.created_at),
         "closed_at": order.closed_at and rfc3339(order.closed_at),

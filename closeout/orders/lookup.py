@@ -10,6 +10,8 @@ from sqlalchemy import select, union_all
 from closeout.clock import to_ms
 from closeout.movements import Kind, Movement, Route, Timing
 from closeout.names import fold
+from closeout.orders.attempts import TAKES_PAYMENT
+from closeout.orders.instalments import running_totals
 from closeout.orders.ledger.entries import find_entries, of_transactions
 from closeout.orders.ledger.mentions import paid_at_their_price, suggested_by
 from closeout.orders.ledger.records import AllocatedBy, Mention, NamedOrders, Origin, Record, Share, id_kind, text_alias
@@ -30,7 +32,12 @@ _WORDS = (re.compile(r"[^\s,;|+&，、；]+"), re.compile(r"[\w-]+", re.ASCII))
 _PRICE = select(orders.c.order_no, orders.c.amount_minor, orders.c.currency)
 _BY_NUMBER = Prepared(_PRICE.where(among_param(orders.c.order_no, "numbers")))
 _BY_FOLDED_NUMBER = Prepared(_PRICE.where(among_param(orders.c.folded_no, "numbers")))
-_OWED = _PRICE.add_columns(orders.c.amount_minor - orders.c.paid_minor - orders.c.written_off_minor, orders.c.state)
+_OWED = _PRICE.add_columns(
+    orders.c.amount_minor - orders.c.paid_minor - orders.c.written_off_minor,
+    TAKES_PAYMENT.label("takes_payment"),
+    orders.c.state,
+    orders.c.instalments,
+)
 _IN_TEXTS = Prepared(
     union_all(*(_OWED.where(among_param(key, "numbers")) for key in (orders.c.order_no, orders.c.folded_no)))
 )
@@ -94,9 +101,12 @@ def _read_texts(tx: Tx, lines: Sequence[Record]) -> None:
     found = {line: _stretches_of(line, account) for line, account in accounts.items()}
     wanted = {one.folded for pair in found.values() for listed in pair for one in listed}
     known = defaultdict[tuple[str, str], list[Mention]](list)
-    for order_no, price_minor, currency, owed_minor, state in _IN_TEXTS.run(tx.conn, numbers=wanted) if wanted else ():
-        owed_minor = max(owed_minor, 0) if state in (State.PENDING, State.CLOSED) else 0
-        known[fold(order_no), currency].append(Mention(order_no, price_minor, owed_minor, state == State.PENDING, True))
+    rows = _IN_TEXTS.run(tx.conn, numbers=wanted) if wanted else []
+    for order_no, price_minor, currency, owed_minor, takes_payment, state, instalments in rows:
+        owed_minor = max(owed_minor, 0) if takes_payment or state == State.CLOSED else 0
+        totals = tuple(running_totals(instalments, price_minor))
+        mention = Mention(order_no, price_minor, owed_minor, bool(takes_payment), True, running_totals=totals)
+        known[fold(order_no), currency].append(mention)
     for line, (extracted, others) in found.items():
         mentions = _mentions(extracted, known, line.currency) or _mentions(others, known, line.currency)
         line.naming = line.naming._replace(mentions=mentions)

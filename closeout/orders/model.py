@@ -65,6 +65,23 @@ class Order(NamedTuple):
     remind_at: datetime | None
     alarm_at: datetime | None
     alarm_parked_at: datetime | None
+    instalments: list[list[int]] | None
+    covered_minor: int
+    kept_minor: int
+    collect_by: datetime | None
+    forfeit_minor: int
+    pay_on_delivery: bool
+    collection_missed: bool
+
+    @property
+    def owed_minor(self) -> int:
+        """What the buyer has yet to pay."""
+        return max(self.amount_minor - self.paid_minor - self.written_off_minor, 0)
+
+    @property
+    def awaits_collection(self) -> bool:
+        """Whether it was shipped unpaid, and its money is still expected."""
+        return self.collect_by is not None and self.state != State.CLOSED
 
 
 SELECT_ORDERS = select(*(orders.c[name] for name in Order._fields))

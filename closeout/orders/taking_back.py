@@ -16,7 +16,7 @@ from closeout.orders.events import EventType
 from closeout.orders.ledger.entries import Balance, Entry, entries_of_orders
 from closeout.orders.model import LIVE, Order, orders_by_id
 from closeout.orders.transition import annotate, change, on_hold
-from closeout.orders.verdicts import paid_in_full_at
+from closeout.orders.verdicts import deadline_on_reopening, paid_in_full_at
 from closeout.services.audit.log import AuditEntry
 from closeout.store import Tx
 from closeout.store.sql import among
@@ -53,6 +53,7 @@ def review_losses(tx: Tx, changes: Sequence[tuple[Entry | None, Entry | None]], 
         tx,
         [one for one in now_orders if one.order_no in lost_payment and one.state not in (State.PENDING, State.CLOSED)],
     )
+    _review_instalments(tx, [one for one in now_orders if one.order_no in lost_payment and one.state == State.PENDING])
     for order in (one for one in now_orders if one.state == State.CLOSED):
         _review_closed(tx, order, balances[order.id], lost_payment=order.order_no in lost_payment)
     # The refund may well have been made, and be listed by the corrected file, so the shop is not asked for it again.
@@ -77,7 +78,7 @@ def _uncover(tx: Tx, left: Mapping[str | None, Mapping[int, Entry]], lost_refund
 
 
 def _review_paid(tx: Tx, paid: Sequence[Order]) -> None:
-    short = [order for order in paid if order.paid_minor + order.written_off_minor < order.amount_minor]
+    short = [order for order in paid if order.owed_minor and not order.awaits_collection]
     # An order that came in as paid, from a file or a source, did not owe its state to that money.
     began_elsewhere = [order.order_no for order in short if order.imported or order.source]
     made_paid = select(audit.c.order_no).where(
@@ -85,12 +86,20 @@ def _review_paid(tx: Tx, paid: Sequence[Order]) -> None:
     )
     paid_elsewhere = set(began_elsewhere).difference(tx.conn.scalars(made_paid)) if began_elsewhere else set()
     short = [order for order in short if order.order_no not in paid_elsewhere]
-    to_hold = {order.id for order in short if order.state in LIVE and order.wait != Wait.HELD}
-    _open_or_revise(
-        tx, [_case(one, "paid", one.amount_minor - one.paid_minor, held=one.id in to_hold) for one in short]
-    )
+    _hold_with_a_case(tx, "paid", [(order, order.amount_minor - order.paid_minor) for order in short])
+
+
+def _review_instalments(tx: Tx, pending: Sequence[Order]) -> None:
+    short = [(one, one.covered_minor - one.paid_minor) for one in pending if one.paid_minor < one.covered_minor]
+    _hold_with_a_case(tx, "instalment_paid", short)
+
+
+def _hold_with_a_case(tx: Tx, cause: str, short: Sequence[tuple[Order, int]]) -> None:
+    """Open a case for each order, about the amount that it lacks, and put the live ones on hold."""
+    to_hold = {order.id for order, _ in short if order.state in LIVE and order.wait != Wait.HELD}
+    _open_or_revise(tx, [_case(order, cause, minor, held=order.id in to_hold) for order, minor in short])
     for state in LIVE:
-        ids = [order.id for order in short if order.id in to_hold and order.state == state]
+        ids = [order.id for order, _ in short if order.id in to_hold and order.state == state]
         change(tx, ids, state, on_hold(tx), AuditEntry("order.held", reason=CaseKind.TAKEN_BACK))
 
 
@@ -101,7 +110,7 @@ def _review_closed(tx: Tx, order: Order, balance: Balance, *, lost_payment: bool
         _open_or_revise(tx, [_case(order, "closed", balance.net_minor)])
     if not lost_payment:
         return
-    if paid_in_full_at(order, balance) or order.reopen_deadline:
+    if paid_in_full_at(order, balance) or order.reopen_deadline or deadline_on_reopening(order, balance):
         annotate(tx, [order.id], {"late_payments": min(order.late_payments, payments)})
     else:
         # If the shop agrees to reopen after this, it is told to release the stock again.

@@ -24,7 +24,13 @@ GIVEN = among_ids(orders.c.id, "ids")  # a condition: the order is among the ids
 DEADLINE: Milliseconds = type_coerce(orders.c.deadline, BigInteger)
 _NOT_CLOSED = dict.fromkeys(
     ("closed_at", "close_reason", "closed_by", "ended_state", "ended_deadline", "late", "reopen_by", "reopen_deadline")
-) | {"late_payments": 0}
+) | {"late_payments": 0, "kept_minor": 0, "collection_missed": False}
+_HELD_MINOR = orders.c.paid_minor - orders.c.refunded_minor
+_FORFEITED = case(
+    ((orders.c.covered_minor == 0) | (_HELD_MINOR <= 0), 0),
+    (_HELD_MINOR < orders.c.forfeit_minor, _HELD_MINOR),  # noqa: SIM300
+    else_=orders.c.forfeit_minor,
+)
 _CHANGED = (orders.c.id, orders.c.order_no, HAS_ALARMS)
 _OFF_TIMER = dict.fromkeys(("deadline", "due_at", "wait", "review_at"))
 
@@ -110,12 +116,12 @@ def on_hold(tx: Tx, review_at: datetime | None = None) -> Values:
 
 
 def as_pending(deadline: datetime) -> Values:
-    return {"state": State.PENDING.value, "paid_at": None, **_NOT_CLOSED, **on_timer(ms(deadline))}
+    return {"state": State.PENDING.value, "paid_at": None, "collect_by": None, **_NOT_CLOSED, **on_timer(ms(deadline))}
 
 
 def as_paid() -> Values:
     shipment = on_timer(orders.c.shipment_ms + NOW)
-    return {"state": State.PAID.value, "paid_at": NOW, **_NOT_CLOSED, **shipment}
+    return {"state": State.PAID.value, "paid_at": NOW, "collect_by": None, **_NOT_CLOSED, **shipment}
 
 
 def as_shipped() -> Values:
@@ -123,12 +129,28 @@ def as_shipped() -> Values:
     return {"state": State.SHIPPED.value, **receipt}
 
 
+def as_shipped_unpaid() -> Values:
+    untimed = {"deadline": None, "due_at": None, "wait": case((orders.c.wait == Wait.HELD.value, orders.c.wait))}
+    return {"state": State.SHIPPED.value, "collect_by": orders.c.collection_ms + NOW, **untimed}
+
+
+def as_collected(state: State) -> Values:
+    """Return the values of an order in this state that was shipped unpaid, once its money has come."""
+    return {"paid_at": NOW, "collect_by": None, **(as_shipped() if state == State.SHIPPED else _OFF_TIMER)}
+
+
+def collected_by(limit: datetime) -> Values:
+    """Return the values that move the limit for the money of an order that was shipped unpaid."""
+    return {"collect_by": limit, "collection_missed": False, "due_at": None}
+
+
 def as_completed() -> Values:
     return _ended(State.COMPLETED)
 
 
 def as_closed(reason: CloseReason, by: object = ACTOR) -> Values:
-    return {**_ended(State.CLOSED), "closed_at": NOW, "close_reason": reason.value, "closed_by": by}
+    closed = {**_ended(State.CLOSED), "closed_at": NOW, "close_reason": reason.value, "closed_by": by}
+    return closed | ({"kept_minor": _FORFEITED} if reason == CloseReason.UNPAID else {})
 
 
 def as_before_the_close(tx: Tx) -> Values:

@@ -12,6 +12,7 @@ from closeout.movements import Kind
 from closeout.orders.case_kinds import KINDS
 from closeout.orders.cases import Case, CaseKind, NewCase
 from closeout.orders.forced import was_forced_before
+from closeout.orders.instalments import covered_by, deadline_after, due_total_minor
 from closeout.orders.ledger.entries import Balance, Entry
 from closeout.orders.model import Order
 from closeout.settings.policies import LatePayment
@@ -34,6 +35,21 @@ def paid_in_full_at(order: Order, balance: Balance) -> datetime | None:
     return entry.latest if entry else None
 
 
+def deadline_on_reopening(order: Order, balance: Balance) -> datetime | None:
+    """Return the next instalment's deadline, if a closed order's money covers the one that it missed and not all."""
+    covered_minor = covered_by(order, balance)
+    if covered_minor <= order.covered_minor or paid_in_full_at(order, balance):
+        return None
+    return deadline_after(order, covered_minor)
+
+
+def made_good_by(order: Order, balance: Balance) -> Entry | None:
+    """Return the payment that supplied what a closed order lacked: its amount, or the instalment that it missed."""
+    if deadline_on_reopening(order, balance) is None and paid_in_full_at(order, balance) is None:
+        return None
+    return balance.paid_in_full_by(min(due_total_minor(order), order.amount_minor - order.written_off_minor))
+
+
 def verdict_for(order: Order, balance: Balance, now: datetime, *, shop_listens: bool) -> Verdict | None:
     """Return what should happen to an order given its money, or None if nothing should or it is already decided."""
     if order.state == State.PENDING:
@@ -49,12 +65,13 @@ def verdict_for(order: Order, balance: Balance, now: datetime, *, shop_listens: 
         return Verdict.REFUND if lapsed else None
     if order.late == Late.REVIEW and given_back:
         return Verdict.REFUND
-    paid_at = paid_in_full_at(order, balance)
-    if paid_at is None or len(balance.payments) <= order.late_payments:
+    next_deadline = deadline_on_reopening(order, balance)
+    is_made_good = next_deadline > now if next_deadline else paid_in_full_at(order, balance) is not None
+    if not is_made_good or len(balance.payments) <= order.late_payments:
         return None
     if order.close_reason != CloseReason.UNPAID or given_back:
         return Verdict.REFUND
-    policy = _late_payment_rule(order, balance, paid_at)
+    policy = _late_payment_rule(order, made_good_by(order, balance))
     if policy == LatePayment.REVIEW:
         return Verdict.REVIEW
     if policy == LatePayment.REFUND_DUE or now - order.closed_at > timedelta(milliseconds=order.reopen_limit_ms):
@@ -62,7 +79,7 @@ def verdict_for(order: Order, balance: Balance, now: datetime, *, shop_listens: 
     return Verdict.ASK_TO_REOPEN if shop_listens else Verdict.REOPEN
 
 
-def _late_payment_rule(order: Order, balance: Balance, paid_at: datetime) -> str:
+def _late_payment_rule(order: Order, entry: Entry | None) -> str:
     """Return the late-payment rule for a closed order that turns out to be paid.
 
     A payment that was made in time reopens the order. One that is dated on the deadline's day, with no time, may have
@@ -70,9 +87,9 @@ def _late_payment_rule(order: Order, balance: Balance, paid_at: datetime) -> str
     """
     if order.ended_deadline is None:
         return order.late_payment
+    paid_at = entry.latest if entry and order.amount_minor else order.created_at
     if paid_at <= order.ended_deadline or order.late_payment == LatePayment.REOPEN:
         return LatePayment.REOPEN
-    entry = balance.paid_in_full_by(order.amount_minor - order.written_off_minor)
     return LatePayment.REVIEW if entry and entry.at <= order.ended_deadline else order.late_payment
 
 
@@ -122,14 +139,15 @@ def _called_for(order: Order, balance: Balance, currency: str) -> Iterator[NewCa
         # A row that says "refunded" counts as one refund of the price, since many shops keep no list of refunds.
         said_minor = order.amount_minor if order.close_reason == CloseReason.REFUNDED else 0
         kind = CaseKind.PAID_BUT_CLOSED if balance.paid_minor >= order.amount_minor else CaseKind.REFUND_DUE
-        yield case(kind, min(balance.net_minor, balance.paid_minor - said_minor), cause="watched")
+        yield case(kind, min(balance.net_minor, balance.paid_minor - said_minor) - order.kept_minor, cause="watched")
     elif order.state == State.CLOSED:
         # An order that was imported as paid has no entry for its payment until a statement lists it.
         presumed_minor = order.amount_minor if order.paid_at and not balance.payments else 0
         if order.late in (Late.ASKED, Late.REVIEW):
             yield case(CaseKind.PAID_BUT_CLOSED, balance.net_minor + presumed_minor, cause=order.late)
         else:
-            yield case(CaseKind.REFUND_DUE, balance.net_minor + presumed_minor, cause=order.close_reason)
+            owed_minor = balance.net_minor + presumed_minor - order.kept_minor
+            yield case(CaseKind.REFUND_DUE, owed_minor, cause=order.close_reason)
     elif len(full := [entry for entry in balance.payments if entry.amount_minor >= order.amount_minor]) > 1:
         extra = [entry.reference for entry in full[1:]]
         yield case(CaseKind.DUPLICATE_PAYMENT, balance.net_minor - order.amount_minor, payment_ids=extra[:20])

@@ -275,7 +275,9 @@ def _slips_in_most_lines(space: Workspace, account: str, lines: int) -> Iterator
                 count=count,
                 lines=lines,
             )
-        if is_most(count := _count(space, in_currency, _is_times(orders.c.amount_minor, factor, work.c.amount_minor))):
+        # A deposit is often a tenth of the price.
+        is_too_small = orders.c.instalments.is_(None) & _is_times(orders.c.amount_minor, factor, work.c.amount_minor)
+        if is_most(count := _count(space, in_currency, is_too_small)):
             yield Refusal(
                 "amounts_too_small",
                 "In %(count)s of %(lines)s lines the order costs %(factor)s times the amount."

@@ -299,7 +299,7 @@ def _subject_of(entry: Entry) -> str:
 
 def _is_plainly_right(order: Order, entries: Sequence[Entry]) -> bool:
     """Return whether the order is paid, by one payment of its amount that a statement line confirms."""
-    if order.state in (State.PENDING, State.CLOSED) or len(entries) != 1:
+    if order.state in (State.PENDING, State.CLOSED) or order.awaits_collection or len(entries) != 1:
         return False
     (entry,) = entries
     agreed = entry.line is not None and (entry.line.amount_minor, entry.line.currency) == (

@@ -8,6 +8,7 @@ from typing import Any
 from closeout.clock import to_ms
 from closeout.movements import Kind, Movement
 from closeout.orders.cases import Case, CaseKind, NewCase
+from closeout.orders.instalments import due_total_minor, is_on_schedule
 from closeout.orders.ledger.entries import Balance, Entry
 from closeout.orders.model import Order
 from closeout.orders.verdicts import Verdict, refunded_beyond_payment
@@ -18,6 +19,7 @@ from closeout.store.tables.orders import State, Wait
 
 _RANK = {kind: rank for rank, kind in enumerate(FindingKind)}
 _FROM_CASES = (CaseKind.CHARGEBACK, CaseKind.DUPLICATE_PAYMENT, CaseKind.AMOUNT_MISMATCH)
+_SHORTFALLS = ("too_little", "instalment_short")
 _VERDICT_FIXES = (Verdict.MARK_PAID, Verdict.REOPEN, Verdict.ASK_TO_REOPEN)
 
 
@@ -107,19 +109,22 @@ def lacks_a_line(order: Order, entries: Sequence[Entry]) -> bool:
 
 def _in_cases(facts: OrderFacts) -> Iterator[Discrepancy]:
     for case in facts.cases:
-        if case.resolved_at is None and case.kind in _FROM_CASES and case.params.get("cause") != "too_little":
+        if case.resolved_at is None and case.kind in _FROM_CASES and case.params.get("cause") not in _SHORTFALLS:
             yield Discrepancy(
                 FindingKind(case.kind), Action.CASE, case.amount_minor, case.currency, case.params, case.id
             )
 
 
 def _too_little(facts: OrderFacts, balance: Balance) -> Iterator[Discrepancy]:
-    order, kind, params = facts.order, FindingKind.AMOUNT_MISMATCH, {"cause": "too_little"}
-    short_minor = order.amount_minor - balance.paid_minor - order.written_off_minor
-    if short_minor <= 0 or balance.net_minor <= 0:
+    order, kind = facts.order, FindingKind.AMOUNT_MISMATCH
+    due_minor = due_total_minor(order) if order.state == State.PENDING else order.amount_minor
+    cause = "too_little" if due_minor == order.amount_minor else "instalment_short"
+    params = {"cause": cause, **({"due_minor": due_minor} if due_minor < order.amount_minor else {})}
+    short_minor = due_minor - balance.paid_minor - order.written_off_minor
+    if short_minor <= 0 or balance.net_minor <= 0 or (not order.paid_at and is_on_schedule(order, balance)):
         return
     if order.state != State.CLOSED:
-        if not facts.is_decided(kind, cause="too_little") and not facts.open_case(CaseKind.TAKEN_BACK):
+        if not facts.is_decided(kind, cause=cause) and not facts.open_case(CaseKind.TAKEN_BACK, CaseKind.UNCOLLECTED):
             yield Discrepancy(kind, Action.CASE, short_minor, order.currency, params, needs_case=True)
     elif (owed := facts.open_case(CaseKind.REFUND_DUE)) and (facts.gained or order.watched):
         yield Discrepancy(kind, Action.CASE, short_minor, order.currency, params, owed.id)

@@ -83,6 +83,7 @@ TOLD = {
 }
 # A finding's `params["cause"]`.
 CAUSES = {
+    "instalment_short": N_("Less than the instalment that is due was paid."),
     "too_little": N_("Less than the order's amount was paid."),
     "too_much": N_("More than the order's amount was paid."),
     "refunded_too_much": N_("More was refunded than was paid."),

@@ -45,7 +45,7 @@ _SET_SUBJECT = work.update().where(work.c.seq == bindparam("line"))
 IS_PAIRED = pairs.c.ledger_id > 0
 # A condition on `orders`: it counts as paid, and none of its money is recorded.
 AWAITS_ITS_PAYMENT = and_(
-    (orders.c.paid_minor == 0) & (orders.c.refunded_minor == 0),
+    (orders.c.paid_minor == 0) & (orders.c.refunded_minor == 0) & orders.c.collect_by.is_(None),
     *(orders.c.state != state.value for state in (State.PENDING, State.CLOSED)),
 )
 # A condition on `orders`: it is pending, and its whole payment would make it paid with no question to anybody.

@@ -206,8 +206,10 @@ def _is_inconsistent(now_ms: int, must_be_listed: ColumnElement[bool]) -> Column
     kept_minor = _PAID_MINOR - _REFUNDED_MINOR
     paid_elsewhere = (_PAID_MINOR == 0) & must_be_listed
     return or_(
-        _PENDING & ((_PAID_MINOR > 0) | overdue),
-        _CLOSED & (kept_minor > 0) & (orders.c.watched | (orders.c.late.is_(None) & (_PAID_MINOR >= _AMOUNT_MINOR))),
+        _PENDING & ((orders.c.covered_minor < _PAID_MINOR) | overdue),
+        _CLOSED
+        & (kept_minor > orders.c.kept_minor)
+        & (orders.c.watched | (orders.c.late.is_(None) & (_PAID_MINOR >= _AMOUNT_MINOR))),
         ~_PENDING
         & ~_CLOSED
         & (_PAID_MINOR + orders.c.written_off_minor < _AMOUNT_MINOR)

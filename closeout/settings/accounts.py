@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from closeout.settings.fields import Duration, Section, TextList, Zone
+from closeout.settings.fields import Duration, Section, TextList, Zone, comma_separated
 from closeout.settings.rates import Rates
 
 if TYPE_CHECKING:
@@ -25,6 +25,10 @@ def _positive(value: timedelta) -> timedelta:
     return value
 
 
+def _ages(value: object) -> object:
+    return () if value == "off" else comma_separated(value)
+
+
 def _one_group(pattern: re.Pattern[str]) -> re.Pattern[str]:
     if pattern.groups != 1:
         raise ValueError("it needs exactly one group in brackets, around the order number, like 'WC-(\\d+)'")
@@ -32,6 +36,7 @@ def _one_group(pattern: re.Pattern[str]) -> re.Pattern[str]:
 
 
 _Span = Annotated[Duration, AfterValidator(_positive)]
+_ASK_EARLY = tuple(timedelta(minutes=minutes) for minutes in (1, 3, 10, 30, 60, 240, 720))
 _MetadataKey = Annotated[str, Field(pattern=r"^[^\[\]]{1,40}$")]  # Stripe's limits
 _MetadataValue = Annotated[str, Field(min_length=1), BeforeValidator(number_as_text)]
 
@@ -48,6 +53,8 @@ class Account(Section):
     wait_limit: _Span = timedelta(days=14)
     shut_min_age: Duration = timedelta()
     ask_after_close: Duration = timedelta(hours=24)
+    # The ages at which an attempt is queried while its order still has time.
+    ask_early: Annotated[tuple[_Span, ...], Field(max_length=20), BeforeValidator(_ages)] = _ASK_EARLY
     breaker_errors: int = Field(default=10, ge=10)
     breaker_not_found: int = Field(default=50, ge=0)  # 0 turns it off
     notification_max_age: _Span | None = None  # None leaves it to the gateway's own rule

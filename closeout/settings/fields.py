@@ -52,7 +52,7 @@ def _zone(value: object) -> object:
         raise ValueError(f'{value!r} is not a time zone: give a name such as "Asia/Shanghai" or "UTC"') from None
 
 
-def _list(value: object) -> object:
+def comma_separated(value: object) -> object:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
@@ -76,6 +76,6 @@ DurationOrOff = Annotated[timedelta | None, BeforeValidator(_duration_or_off)]
 Secret = Annotated[SecretStr, BeforeValidator(resolved_secret)]
 Zone = Annotated[ZoneInfo, BeforeValidator(_zone)]
 # Each is a TOML list, or text with commas.
-Durations = Annotated[tuple[Duration, ...], BeforeValidator(_list)]
-TextList = Annotated[tuple[str, ...], BeforeValidator(_list)]
+Durations = Annotated[tuple[Duration, ...], BeforeValidator(comma_separated)]
+TextList = Annotated[tuple[str, ...], BeforeValidator(comma_separated)]
 WebUrl = Annotated[str, AfterValidator(checked_web_url)]

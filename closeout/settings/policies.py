@@ -23,6 +23,13 @@ class LatePayment(StrEnum):
     REVIEW = "review"
 
 
+class Deposit(StrEnum):
+    """What becomes of a deposit when a later instalment is missed."""
+
+    REFUND = "refund"
+    KEEP = "keep"
+
+
 def _timeout(value: timedelta | None) -> timedelta | None:
     if value is not None and not timedelta(seconds=1) <= value <= MAX_TIMEOUT:
         raise ValueError(f'a timeout lies between "1s" and "{MAX_TIMEOUT.days}d"')
@@ -79,6 +86,9 @@ class Policy(Section):
     grace: Duration = timedelta()
     late_payment: LatePayment = LatePayment.REOPEN
     reopen_limit: Duration = timedelta(days=7)
+    deposit: Deposit = Deposit.REFUND
+    pay_on_delivery: bool = False
+    collection: Annotated[Duration, AfterValidator(_timeout)] = timedelta(days=14)  # from shipping unpaid to a case
     # The largest shortfall that is written off without a person, in minor units by currency.
     write_off: Annotated[dict[str, int], BeforeValidator(_sums)] = Field(default_factory=dict)
     remind_before: Annotated[Durations, AfterValidator(_reminders)] = ()

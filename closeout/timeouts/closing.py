@@ -15,6 +15,7 @@ from sqlalchemy import and_, select
 from closeout.orders import actions, transition
 from closeout.orders.attempts import queue_attempts
 from closeout.orders.cases import IS_OPEN
+from closeout.orders.deposits import note_kept_deposits
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.events import EventType
 from closeout.orders.forced import request_forced_close
@@ -79,6 +80,7 @@ class Due(NamedTuple):
     source: str | None
     braked_by: int | None
     wait: str | None
+    forfeit_minor: int
 
 
 _SELECT = select(*(orders.c[name] for name in Due._fields)).where(among_param(orders.c.id, "ids"))
@@ -194,6 +196,8 @@ def _close_or_complete(tx: Tx, due: Sequence[Due], *, credit_fired_by: bool) -> 
         else:
             why = audit.AuditEntry("order.closed", reason=reason)
             outcome.closed += change(tx, ids, state, ending, why, event=EventType.CLOSED, arm=False)
+    if with_a_deposit := {order.id for order in due if order.forfeit_minor}.intersection(outcome.closed):
+        note_kept_deposits(tx, with_a_deposit)
     plain = (State.PENDING.value, 0, None)  # no money and no history, so no case to open
     with_a_case = set(_WITH_OPEN_CASE.column(tx.conn, numbers=[order.order_no for order in due]))
     evaluate_orders(tx, [o.id for o in due if (o.state, o.paid_minor, o.wait) != plain or o.order_no in with_a_case])

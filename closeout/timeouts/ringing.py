@@ -1,4 +1,4 @@
-"""Acting on the alarms that are due: sending an order's reminder, and firing its named timers.
+"""Acting on the alarms that are due: sending reminders, firing named timers, and reporting uncollected money.
 
 A pause makes them wait, as it does timeouts. An outage of the API does not: they change no state, and whatever the shop
 could not report, it knows itself.
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from closeout.orders.alarms import changing_alarms
+from closeout.orders.collection import report_uncollected
 from closeout.orders.events import EventType, emit
 from closeout.orders.model import SELECT_ORDERS, Order
 from closeout.orders.transition import annotate
@@ -75,6 +76,9 @@ def _ring_due(tx: Tx, order_ids: Sequence[int]) -> Rung:
                 reminded[seconds].append(alarms.order.id)
             for turn, name in enumerate(alarms.take_due_timers()):
                 fired[turn, name].append(alarms.order.id)
+        uncollected = [alarms.order for alarms in of_orders if alarms.take_missed_collection()]
+    if uncollected:
+        report_uncollected(tx, uncollected)
     for seconds, ids in reminded.items():
         emit(tx, ids, EventType.REMINDER, details={"remind_before_seconds": seconds})
     for (_, name), ids in sorted(fired.items()):

@@ -31,6 +31,7 @@ from closeout.timers.arming import DUE_MS, SCAN, Timer, scan_wait_ms
 from closeout.timers.backends import LagCounter
 
 PASS_SECONDS = 45
+EARLY_SECONDS = 10
 # A single pass cannot spread a drain over time, so it releases as many orders as a minute of draining would.
 _DRAIN_CREDIT_MS = 60_000
 _AFTER = tuple_(*(bindparam(name, type_=BigInteger) for name in ("after_ms", "after_id")))
@@ -94,6 +95,8 @@ def sweep(
     swept.completed += len(reread.completed)
     failed.update(reread.failed, asked.failed)
     swept.failed = len(failed | _deliver(store))
+    inquire_now(store, seconds=EARLY_SECONDS, asks_early=True)  # last, so that no close or its webhook waits for them
+    _deliver(store)
     return swept
 
 

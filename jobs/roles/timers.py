@@ -17,6 +17,7 @@ from closeout.shop.sources.polling import Poller
 from closeout.store import Store
 from closeout.timeouts.backlog import ANY_DRAINING, ANY_WAITING, drain, release_waiting
 from closeout.timeouts.inquiries.breaker import PROBE_EVERY_SECONDS, probe
+from closeout.timeouts.inquiries.early import ANY_EARLY_QUERY
 from closeout.timeouts.inquiries.queue import ANY_QUEUED_ATTEMPT
 from closeout.timeouts.inquiries.worker import InquiryWorker
 from closeout.timeouts.source_check import ANY_TO_REREAD, SourceChecker
@@ -49,7 +50,8 @@ def _deliveries(process: Process) -> Iterator[Loop]:
 
 def _gateways(process: Process) -> Iterator[Loop]:
     worker = InquiryWorker(process.store)
-    close, wait = partial(worker.close, wait_seconds=2), process.work_poller.watch(ANY_QUEUED_ATTEMPT).wait
+    close = partial(worker.close, wait_seconds=2)
+    wait = process.work_poller.watch(ANY_QUEUED_ATTEMPT | ANY_EARLY_QUERY).wait
     yield Loop("gateways", worker.step, 0.2, close, wait_while_idle=wait)
     for account in filter(process.settings.has_gateway, process.settings.accounts):
         yield Loop(f"probe {account}", partial(probe, process.store, account), PROBE_EVERY_SECONDS)

@@ -45,11 +45,17 @@ def gateway(connect):
 
 
 @pytest.fixture
-def open_till(make_world, clock):
+def early_queries():
+    """An account's settings for them. Unless a module overrides this, its tests see only a close's calls."""
+    return {"ask_early": "off"}
+
+
+@pytest.fixture
+def open_till(make_world, clock, early_queries):
     """An installation with an account for each stand-in that is named. Other keywords are settings."""
 
     def open_till(remotes, account=None, **settings):
-        quick = {"requests_per_second": 10_000} | (account or {})
+        quick = {"requests_per_second": 10_000} | early_queries | (account or {})
         accounts = {name: remote.settings | quick for name, remote in remotes.items()}
         return Till(make_world(accounts=accounts, **settings), remotes, clock)
 

@@ -91,7 +91,7 @@ def test_stripes_own_minor_units_become_iso_ones(remote, gateway, currency, at_s
 
 @only("stripe")
 def test_money_that_stripe_holds_for_capture_is_waited_for(remote, gateway):
-    remote.trades[reference := remote.begin("A1")].state = "requires_capture"
+    remote.authorise(reference := remote.begin("A1"))
     assert gateway.query("A1", reference).state == TradeState.PROCESSING
 
 

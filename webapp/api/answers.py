@@ -32,6 +32,12 @@ class Timer(BaseModel):
     status: TimerStatus = Field(description="`lapsed` if its time came and no event was sent.")
 
 
+class Instalment(BaseModel):
+    amount_minor: int
+    deadline: datetime
+    paid: bool
+
+
 class Order(BaseModel):
     order_no: str
     state: State
@@ -40,7 +46,11 @@ class Order(BaseModel):
     paid_minor: int
     refunded_minor: int
     written_off_minor: int
+    kept_minor: int = Field(description="The deposit that the shop keeps, since a later instalment was missed.")
     currency: str
+    instalments: list[Instalment]
+    pay_on_delivery: bool
+    collect_by: datetime | None = Field(description="While it is shipped and unpaid: when that becomes a case.")
     deadline: datetime | None = Field(description="Of the present stage.")
     created_at: datetime
     closed_at: datetime | None

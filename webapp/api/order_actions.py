@@ -11,6 +11,7 @@ from closeout.orders.attempts import NewAttempt
 from closeout.orders.model import Order, order_to_change
 from closeout.store import Tx
 from closeout.timeouts.failures import retry
+from closeout.timeouts.inquiries.shipping import ship_order
 from webapp.api import answers
 from webapp.api.auth import caller
 from webapp.api.requests import ActionIn, AmendIn, AttemptsIn, ExtendIn, HoldIn
@@ -29,8 +30,13 @@ def _act(order_no: str, body: ActionIn, action: Callable[[Tx, Order, str | None]
 @bp.input(ActionIn, arg_name="body")
 @bp.output(answers.Order)
 def ship(order_no: str, body: ActionIn) -> Response:
-    """Mark a paid order as shipped"""
-    return _act(order_no, body, actions.ship)
+    """Mark an order as shipped
+
+    It must be paid, be paid on delivery, or have a Stripe payment that is authorised. For the last, Stripe is asked.
+    """
+    ship_order(store(), caller(), order_no, body.version, body.reason)
+    with store().read() as tx:
+        return answers.order_answer(tx, order_no)
 
 
 @bp.post("/confirm")
@@ -45,7 +51,7 @@ def confirm(order_no: str, body: ActionIn) -> Response:
 @bp.input(ActionIn, arg_name="body")
 @bp.output(answers.Order)
 def cancel(order_no: str, body: ActionIn) -> Response:
-    """Cancel an order that has not shipped
+    """Cancel an order that has not shipped, or has shipped and is unpaid
 
     Its live attempts are shut at their gateways afterwards. Money that it holds becomes a `refund_due` case.
     """

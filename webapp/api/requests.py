@@ -17,6 +17,7 @@ from closeout.money import MAX_MINOR, currency_code
 from closeout.names import MAX_LENGTH, MAX_REFERENCE_LENGTH, checked_name
 from closeout.orders.attempts import MAX_ATTEMPTS, NewAttempt
 from closeout.orders.creation import NewOrder
+from closeout.orders.instalments import MAX_INSTALMENTS, NewInstalment, check_instalments
 from closeout.orders.model import BATCH
 from closeout.settings.policies import MAX_TIMEOUT
 
@@ -141,6 +142,14 @@ class Timed(Body):
         return deadline
 
 
+class InstalmentIn(Body):
+    amount_minor: Annotated[Amount, Field(ge=1)]
+    deadline: Instant
+
+    def as_new(self) -> NewInstalment:
+        return NewInstalment(self.amount_minor, self.deadline)
+
+
 class OrderIn(Timed):
     order_no: Name
     amount_minor: Amount
@@ -149,6 +158,19 @@ class OrderIn(Timed):
     account: Name | None = Field(None, description="Its gateway is asked before the order is closed.")
     attempts: Attempts | None = None
     metadata: Metadata | None = None
+    instalments: Annotated[list[InstalmentIn], Field(min_length=1, max_length=MAX_INSTALMENTS)] | None = Field(
+        None, description="In place of a deadline. They add up to the amount, and the first is the deposit."
+    )
+    pay_on_delivery: bool | None = Field(None, description="Whether it may ship unpaid. The policy has the default.")
+
+    @field_validator("instalments")
+    @classmethod
+    def _fit_the_order(cls, given: list[InstalmentIn] | None, info: ValidationInfo) -> list[InstalmentIn] | None:
+        if given and (info.data.get("timeout_seconds") or info.data.get("deadline")):
+            raise ValueError("Each has its own deadline, so leave out timeout_seconds and deadline")
+        if given and "amount_minor" in info.data:
+            check_instalments([one.as_new() for one in given], info.data["amount_minor"])
+        return given
 
     def as_new(self) -> NewOrder:
         return NewOrder(
@@ -161,6 +183,8 @@ class OrderIn(Timed):
             account=self.account,
             attempts=[attempt.as_new() for attempt in self.attempts or ()],
             metadata=self.metadata,
+            instalments=[one.as_new() for one in self.instalments or ()],
+            pay_on_delivery=self.pay_on_delivery,
         )
 
 

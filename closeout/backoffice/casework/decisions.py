@@ -58,14 +58,15 @@ def _fits(act: Act, case: Case, order: Order | None) -> bool:
             is_wrong = case.kind != CaseKind.TAKEN_BACK or case.params["cause"] == "closed"
             return order.state == State.CLOSED and order.late != Late.ASKED and is_wrong
         case Act.WRITE_OFF:
-            is_short = case.params.get("cause") in ("too_little", "paid")
+            is_short = case.params.get("cause") in ("too_little", "paid") or case.kind == CaseKind.UNCOLLECTED
             return is_short and order.state != State.CLOSED and shortfall_minor(order) > 0
         case Act.MAKE_PENDING:
             return order.state == State.PAID
         case Act.RELEASE:
             return order.wait == Wait.HELD
     # A refund needs money to give back, which a shortfall or a disagreement between reports does not have.
-    return case.params.get("cause") not in ("too_little", "refunded_too_much", "reports_differ", "not_judged")
+    no_surplus = ("too_little", "instalment_short", "refunded_too_much", "reports_differ", "not_judged")
+    return case.params.get("cause") not in no_surplus
 
 
 MAX_NOTE_LENGTH = 2000

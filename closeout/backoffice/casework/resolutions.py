@@ -18,7 +18,7 @@ from closeout.orders.events import EventType, shop_listens
 from closeout.orders.model import Order, get_order
 from closeout.orders.payments import Match, record_money
 from closeout.orders.taking_back import take_back_write_off
-from closeout.orders.transition import as_pending, change
+from closeout.orders.transition import change
 from closeout.orders.unallocated import recount
 from closeout.reconcile.coverage import align_gap_cases
 from closeout.reconcile.payouts.arrival import PAYOUT_CASES, align_payouts, lock_payouts
@@ -95,7 +95,9 @@ def make_pending(tx: Tx, decision: Decision, deadline: datetime) -> None:
             raise Invalid("deadline_needed", "Give the order a new deadline in the future.", field="deadline")
         decide_case(tx, taken[0], Resolution.MADE_PENDING, decision.reason)
         why = actions.audit_entry("order.reopened", CaseKind.TAKEN_BACK, decision.reason)
-        change(tx, [order.id], order.state, as_pending(deadline), why, event=EventType.REOPENED)
+        change(
+            tx, [order.id], order.state, actions.as_pending_again(tx, order, deadline), why, event=EventType.REOPENED
+        )
         unqueue_attempts(tx, [order.id])
         evaluate_orders(tx, [order.id])
 

@@ -47,11 +47,6 @@ class Suggestion(NamedTuple):
     clues: list[Clue]
 
 
-def owed_minor(order: Order) -> int:
-    """Return what the buyer has yet to pay."""
-    return max(order.amount_minor - order.paid_minor - order.written_off_minor, 0)
-
-
 def likely_orders(tx: Tx, entry: Entry) -> list[Suggestion]:
     """Return the orders that a payment most likely belongs to, the likeliest first. Its records must be loaded."""
     if any(record.is_reversal for record in entry.records):
@@ -76,7 +71,7 @@ def mentioned_orders(tx: Tx, entries: Sequence[Entry]) -> dict[int, list[str]]:
 
 def likely_payments(tx: Tx, order: Order) -> list[Suggestion]:
     """Return the payments in open `unknown_order` cases that may belong to an order, the likeliest first."""
-    if not owed_minor(order):
+    if not order.owed_minor:
         return []
     newest = select(cases.c.id, cases.c.kind).where(IS_OPEN).order_by(cases.c.id.desc()).limit(_MOST_SCANNED).subquery()
     case_ids = set(tx.conn.scalars(select(newest.c.id).where(newest.c.kind == CaseKind.UNKNOWN_ORDER.value)))
@@ -84,7 +79,7 @@ def likely_payments(tx: Tx, order: Order) -> list[Suggestion]:
         return []
     waiting = select(ledger).where(ledger.c.unclaimed_case_id.is_not(None), among(ledger.c.unclaimed_case_id, case_ids))
     scanned = waiting.order_by(ledger.c.unclaimed_case_id.desc()).limit(_MOST_SCANNED).subquery()
-    is_as_much = (scanned.c.amount_minor == owed_minor(order)) & (scanned.c.currency == order.currency)
+    is_as_much = (scanned.c.amount_minor == order.owed_minor) & (scanned.c.currency == order.currency)
     is_since = scanned.c.at >= order.created_at - timedelta(days=1)  # a date alone is stored as its day's start
     alike = select(scanned.c.id).where(
         (is_as_much & is_since) | scanned.c.order_no.contains(order.order_no, autoescape=True)
@@ -111,7 +106,7 @@ def _likeliest(pairs: Iterable[tuple[Order, Entry]]) -> list[Suggestion]:
         apart = abs(one.entry.at - one.order.created_at)
         return Clue.TEXT not in one.clues, -len(one.clues), Clue.AMOUNT not in one.clues, apart
 
-    found = (Suggestion(order, entry, _clues(order, entry)) for order, entry in pairs if owed_minor(order))
+    found = (Suggestion(order, entry, _clues(order, entry)) for order, entry in pairs if order.owed_minor)
     return sorted((one for one in found if len(one.clues) > 1 or Clue.TEXT in one.clues), key=rank)[:MOST_SUGGESTED]
 
 
@@ -122,7 +117,7 @@ def _clues(order: Order, entry: Entry) -> list[Clue]:
     holds = {
         Clue.TEXT: order.order_no in suggested_by(record for record in entry.records if record.text),
         Clue.NUMBER: _is_near(entry.order_no or "", order.order_no),
-        Clue.AMOUNT: entry.amount_minor == owed_minor(order),
+        Clue.AMOUNT: entry.amount_minor == order.owed_minor,
         Clue.TIME: order.created_at - entry.latest <= _CLOCK_SKEW and entry.at - end <= _PAID_LATE_BY,
     }
     return [clue for clue, is_so in holds.items() if is_so]

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from closeout.backoffice.casework.corrections import check_shares, get_transaction
-from closeout.backoffice.casework.suggestions import owed_minor
 from closeout.errors import Conflict
 from closeout.movements import Kind
 from closeout.orders.ledger.derivation import derive
@@ -76,7 +75,7 @@ def plan_shares(tx: Tx, head: Entry, typed: Sequence[tuple[str, int | None]]) ->
         order = find_typed_order(tx, typed_no) or get_order(tx, typed_no.strip())  # which refuses, naming it
         if amount_minor is None:
             without = order._replace(paid_minor=order.paid_minor - has.get(order.order_no, 0))
-            left_minor -= (share_minor := min(owed_minor(without), left_minor))
+            left_minor -= (share_minor := min(without.owed_minor, left_minor))
         plan.append((order, share_minor if amount_minor is None else amount_minor))
     check_shares(head, [Share(order.order_no, amount_minor) for order, amount_minor in plan])
     return plan

@@ -127,8 +127,9 @@ def _steps(start: datetime) -> Iterator[Select[*tuple[Any, ...]]]:
 
     # An order's own row forgets a close when it is reopened, so these come from the log.
     ended_or_paid = audit.c.after.in_([State.PAID.value, State.CLOSED.value])
-    yield logged(audit.c.after, audit.c.at).where(
-        audit.c.before != audit.c.after, ended_or_paid, audit.c.action != "order.close_refused"
+    is_payment = audit.c.action == "order.paid"  # an order that was shipped unpaid keeps its state
+    yield logged(case((is_payment, State.PAID.value), else_=audit.c.after), audit.c.at).where(
+        is_payment | ((audit.c.before != audit.c.after) & ended_or_paid), audit.c.action != "order.close_refused"
     )
     yield logged(literal("reopened"), audit.c.at).where(audit.c.action == "order.reopened", ~audit.c.routine)
 
@@ -138,7 +139,12 @@ def _steps(start: datetime) -> Iterator[Select[*tuple[Any, ...]]]:
     closed_at = case((still_that_close, orders.c.closed_at), else_=audit.c.deadline)
     yield logged(
         case((came_closed, "closed"), else_="paid"), case((came_closed, closed_at), else_=orders.c.created_at)
-    ).where(audit.c.at >= start, audit.c.action == "order.created", audit.c.after != State.PENDING.value)
+    ).where(
+        audit.c.at >= start,
+        audit.c.action == "order.created",
+        audit.c.after != State.PENDING.value,
+        ~(orders.c.pay_on_delivery & (audit.c.after == State.SHIPPED.value)),
+    )
 
 
 _FILES_NAMED = 10

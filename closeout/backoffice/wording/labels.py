@@ -88,6 +88,7 @@ STEPS = {
 
 EVENTS = {
     "order.paid": N_("the notice of payment"),
+    "order.instalment_paid": N_("the notice that an instalment is paid"),
     "order.closed": N_("the notice of the close"),
     "order.completed": N_("the notice of completion"),
     "order.reopen_requested": N_("the request to reopen"),
@@ -151,6 +152,9 @@ def scope_name(reader: Reader, scope: str) -> str:
 ACTIONS = {
     "order.created": N_("Order created"),
     "order.paid": N_("Order paid"),
+    "order.instalment_paid": N_("Instalment paid"),
+    "order.deposit_kept": N_("Deposit kept"),
+    "order.uncollected": N_("Money not collected in time"),
     "order.shipped": N_("Order shipped"),
     "order.completed": N_("Order completed"),
     "order.closed": N_("Order closed at its deadline"),
@@ -204,6 +208,7 @@ ACTIONS = {
     "rule.removed": N_("Rule for credits removed"),
     "statement.withdrawn": N_("Statement withdrawn"),
     "gateway.answered": N_("Gateway answered"),
+    "gateway.answered_early": N_("Gateway answered before the deadline"),
     "gateway.failed": N_("Gateway call failed"),
     "gateway.skipped": N_("Gateway skipped"),
     "merchant.proved": N_("Merchant proved"),
@@ -268,6 +273,11 @@ ACTOR_KINDS = {
 _OTHER_REASONS = {
     "late_payment": N_("Late payment"),
     "receipt_timeout": N_("Receipt not confirmed in time"),
+    "pay_on_delivery": N_("Paid on delivery"),
+    "authorised": N_("Payment authorised"),
+    "collected": N_("Paid after shipping"),
+    "collection": N_("Limit for the money"),
+    "revised": N_("Revised"),
     "confirmed": N_("Receipt confirmed"),
     "shop_agreed": N_("The shop agreed"),
     "stock_taken": N_("A person said that the stock is reserved again"),

@@ -25,6 +25,14 @@ _SENTENCES = {
     "order.attempt_added": N_("The buyer began another attempt to pay."),
     "order.paid": N_("Paid in full, so the order was marked paid."),
     "order.shipped": N_("The order was shipped."),
+    "order.shipped:pay_on_delivery": N_("The order was shipped, to be paid on delivery."),
+    "order.shipped:authorised": N_("The order was shipped. Its payment is authorised, and has yet to be captured."),
+    "order.uncollected": N_("The time for the money ran out, with %(amount)s still unpaid."),
+    "order.extended:collection": N_("The limit for the money was moved to %(due)s."),
+    "order.paid:collected": N_("Paid in full, after it was shipped."),
+    "order.instalment_paid": N_("An instalment of %(amount)s was paid. The next is due by %(deadline)s."),
+    "order.deposit_kept": N_("The shop keeps the deposit of %(amount)s, as the order's policy says."),
+    "order.deposit_kept:revised": N_("The deposit that the shop keeps went from %(was)s to %(amount)s."),
     "order.completed": N_("The buyer confirmed receipt, which completed the order."),
     "order.completed:receipt_timeout": N_("Completed, since the time to confirm receipt ran out."),
     "order.closed": N_("Closed as unpaid, %(late)s after its deadline."),
@@ -91,6 +99,9 @@ _SENTENCES = {
     "gateway.answered:paid": N_("The gateway (%(account)s) said that it is paid."),
     "gateway.answered:shut": N_("The gateway (%(account)s) said that it is unpaid and shut, so it cannot be paid now."),
     "gateway.answered:not_found": N_("The gateway (%(account)s) did not know the payment."),
+    "gateway.answered_early": N_("Asked ahead of the deadline, the gateway (%(account)s) had no payment yet."),
+    "gateway.answered_early:paid": N_("Asked ahead of the deadline, the gateway (%(account)s) said that it is paid."),
+    "gateway.answered_early:processing": N_("The gateway (%(account)s) said that money is on its way."),
     "gateway.skipped": N_("An admin chose not to wait for the gateway's answer."),
     "gateway.failed": N_("Asking the gateway (%(account)s) failed. %(cause)s"),
     "source.reread_failed": N_("Reading the shop's row again failed. %(cause)s"),
@@ -120,7 +131,7 @@ def _places(reader: Reader, row: AuditRow) -> dict[str, object]:
     detail = row.detail or {}
     amount_minor, currency = detail.get("amount_minor"), detail.get("currency")
     deadline: datetime = row.deadline or row.at
-    due = datetime.fromisoformat(detail["due"]) if row.action.startswith(("timer.", "reminder.fired")) else row.at
+    due = datetime.fromisoformat(detail["due"]) if isinstance(detail.get("due"), str) else row.at
     return detail | {
         "after_due": reader.span(row.at - due),
         "due": reader.time(due),

@@ -21,6 +21,7 @@ class StripeAccount(GatewayAccount):
     )
     merchant_keys = ()  # Stripe issues the ids, so one that it does not know is an error already
     has_statements = True
+    authorises = True
 
     api_key: Token
     webhook_secret: Secret | None = None

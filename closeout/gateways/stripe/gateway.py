@@ -75,6 +75,7 @@ class Stripe:
             movements=movements,
             discount_minor=max(answer.discount_minor for answer in answers),
             extras_minor=max(answer.extras_minor for answer in answers),
+            authorised=next(filter(None, (answer.authorised for answer in answers)), None),
         )
 
     def shut(self, order_no: str, reference: str, terms: OrderTerms | None = None) -> Answer | None:
@@ -141,7 +142,8 @@ class Stripe:
 
     def _answer_for(self, intent: Intent, terms: OrderTerms | None) -> Answer:
         """Return an intent's answer, or its session's if the amount differs: that shows discount, shipping and tax."""
-        differs = intent.state == TradeState.PAID and terms and not intent.is_for(terms.amount_minor, terms.currency)
+        has_money = intent.state == TradeState.PAID or intent.authorisation()
+        differs = has_money and terms and not _is_for(intent, terms)
         if differs and (session := self._payments.session_of(intent.id)):
             return session.model_copy(update={"payment_intent": intent}).answer(self._rules)
         return intent.answer(self._rules)
@@ -161,10 +163,10 @@ class Stripe:
         return own
 
     def _has_price(self, intent: Intent, terms: OrderTerms) -> bool:
-        if intent.is_for(terms.amount_minor, terms.currency):
+        if _is_for(intent, terms):
             return True
         session = self._payments.session_of(intent.id)
-        return session is not None and session.is_for(terms.amount_minor, terms.currency)
+        return session is not None and _is_for(session, terms)
 
     def _completed(self, subject: Object) -> Object | None:
         """Fetch the details that an event leaves out. Return None for another store's money or a released hold."""
@@ -218,6 +220,10 @@ class Stripe:
             raise Rejected("bad_signature")
         if not is_recent(timestamp, self._account.notification_max_age):
             raise Rejected("too_old")
+
+
+def _is_for(payment: Intent | Session, terms: OrderTerms) -> bool:
+    return any(payment.is_for(minor, terms.currency) for minor in (terms.amount_minor, *terms.instalments_minor))
 
 
 def _may_have_paid(earlier: Intent, terms: OrderTerms) -> bool:

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue
 
 from closeout.gateways.causes import Unsure
 from closeout.gateways.messages import Amount, Currency, GatewayMessage, Id, Instant, distinct
-from closeout.gateways.protocol import Answer, TradeState
+from closeout.gateways.protocol import Answer, Authorisation, TradeState
 from closeout.money import DIGITS
 from closeout.movements import FAILED_SUFFIX, Kind, Movement
 from closeout.names import MAX_LENGTH
@@ -121,6 +121,7 @@ class Intent(Object):
     status: str
     amount: Amount | None = None
     amount_received: Amount | None = None
+    amount_capturable: Amount | None = None
     latest_charge: Charge | Id | None = None
     next_action: _NextAction | None = None
 
@@ -134,7 +135,14 @@ class Intent(Object):
         return self.currency == currency and self.amount is not None and _minor(self.amount, currency) == amount_minor
 
     def answer(self, rules: MetadataRules) -> Answer:
-        return Answer(self.state, "/".join(distinct(self.status, self._offline_action)), self.movements(rules))
+        said = "/".join(distinct(self.status, self._offline_action))
+        return Answer(self.state, said, self.movements(rules), authorised=self.authorisation())
+
+    def authorisation(self, discount: int = 0) -> Authorisation | None:
+        """Return what can be captured, with any discount that its session took off the price."""
+        if self.status != "requires_capture" or not (self.amount_capturable and self.currency):
+            return None
+        return Authorisation(_minor(self.amount_capturable + discount, self.currency), self.currency)
 
     def movements(self, rules: MetadataRules) -> tuple[Movement, ...]:
         charge = self.latest_charge
@@ -199,8 +207,9 @@ class Session(Object):
             return Answer(
                 TradeState.PAID, said, self.movements(rules), self.discount_minor, extras_minor=self.extras_minor
             )
-        if of_intent == TradeState.PROCESSING:
-            return Answer(TradeState.PROCESSING, said)
+        if isinstance(intent, Intent) and of_intent == TradeState.PROCESSING:
+            authorised = intent.authorisation(self.total_details.amount_discount)
+            return Answer(TradeState.PROCESSING, said, authorised=authorised)
         if self.status == "complete":  # by a slow method: a debit or a voucher, which has failed or is still pending
             failed = isinstance(intent, Intent) and intent.status in ("requires_payment_method", "canceled")
             if not failed:

@@ -1,6 +1,7 @@
 """Deciding whether a transfer pays the orders that its text mentions. Nothing here touches the database.
 
-It does so only if its amount is what they cost or still owe. Otherwise it stays unallocated, and they are suggested.
+It does so only if its amount is what they cost or still owe, or is one order's next instalment. Otherwise it stays
+unallocated, and they are suggested.
 """
 
 from collections import Counter, defaultdict
@@ -99,6 +100,8 @@ def _name_by_what_is_owed(payments: Sequence[Transaction]) -> bool:
     waiting, instalments = _unnamed(payments), defaultdict[Share, list[Transaction]](list)
     for payment in sorted(waiting, key=lambda one: (one.first.at, one.reference)):
         rests = _rests(payment, paid)
+        if len(rests) == 1 and _completes_an_instalment(payment, rests[0].order_no, paid):
+            rests = [Share(rests[0].order_no, payment.amount_minor)]
         if rests and sum(rest.amount_minor for rest in rests) == payment.amount_minor:
             _name(payment, rests)
             paid.update({(rest.order_no, payment.currency): rest.amount_minor for rest in rests})
@@ -109,6 +112,11 @@ def _name_by_what_is_owed(payments: Sequence[Transaction]) -> bool:
             for part in parts:
                 _name(part, [Share(rest.order_no, part.amount_minor)])
     return len(_unnamed(payments)) < len(waiting)
+
+
+def _completes_an_instalment(payment: Transaction, order_no: str, paid: Counter[tuple[str | None, str]]) -> bool:
+    total_minor = paid[order_no, payment.currency] + payment.amount_minor
+    return any(total_minor in one.running_totals for one in _mentions(payment) if one.order_no == order_no)
 
 
 def _rests(payment: Transaction, paid: Counter[tuple[str | None, str]]) -> list[Share]:

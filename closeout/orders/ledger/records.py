@@ -108,6 +108,7 @@ class Mention(NamedTuple):
     is_pending: bool
     is_clear: bool  # false if the number may well mean something else there
     is_labelled: bool = False  # the text says that it is something else, such as an invoice's number
+    running_totals: tuple[int, ...] = ()  # what has been paid once each of its instalments is
 
 
 def text_alias(number: str) -> str:

@@ -16,6 +16,7 @@ ROUTINE_ACTIONS = frozenset(
     {
         "order.created",
         "order.paid",
+        "order.instalment_paid",
         "order.shipped",
         "order.completed",
         "order.closed",
@@ -25,6 +26,7 @@ ROUTINE_ACTIONS = frozenset(
         "order.removed",
         "money.recorded",
         "gateway.answered",
+        "gateway.answered_early",
         "reminder.fired",
         "reminder.dropped",
         "timer.set",

@@ -158,12 +158,14 @@ def _why_stale(order: Order, event: Any, later_types: Collection[str], owed_mino
         case EventType.PAID | EventType.REOPENED:
             if order.state == State.CLOSED:
                 return Stale.ORDER_CLOSED
-            if order.state in (State.SHIPPED, State.COMPLETED):
+            if order.state in (State.SHIPPED, State.COMPLETED) and event.state in (State.PENDING, State.PAID):
                 return Stale.SHIPPED
             if event.state == State.PAID and 0 < order.paid_minor <= order.refunded_minor:
                 return Stale.REFUNDED
             if EventType.CLOSED in later_types:
                 return Stale.SUPERSEDED
+        case EventType.INSTALMENT_PAID if order.state != State.PENDING:
+            return Stale.ORDER_CLOSED if order.state == State.CLOSED else Stale.SUPERSEDED
         case EventType.CLOSED if order.state != State.CLOSED:
             return Stale.ORDER_OPEN
         case EventType.REOPEN_REQUESTED if order.late != Late.ASKED and event.type not in later_types:

@@ -110,6 +110,14 @@ orders = Table(
     Column("remind_at", Instant),  # its next reminder
     Column("alarm_at", Instant),  # when to act on the soonest of those
     Column("alarm_parked_at", Instant),  # in place of `alarm_at`, if that came during a pause
+    Column("instalments", Json),  # as `orders/instalments.py` stores them
+    Column("covered_minor", BigInteger, nullable=False, server_default=text("0")),  # those announced as paid
+    Column("kept_minor", BigInteger, nullable=False, server_default=text("0")),  # of its deposit, after the close
+    Column("collect_by", Instant),  # from being shipped unpaid until it is paid: when the money becomes a case
+    Column("forfeit_minor", BigInteger, nullable=False, server_default=text("0")),  # the deposit, if the shop keeps it
+    Column("pay_on_delivery", Boolean, nullable=False, server_default=false()),
+    Column("collection_ms", BigInteger, nullable=False, server_default="1209600000"),  # from its policy
+    Column("collection_missed", Boolean, nullable=False, server_default=false()),  # the alarm for `collect_by` has rung
     one_of("state", State),
     CheckConstraint("amount_minor >= 0 AND paid_minor >= 0", name="amounts"),
     CheckConstraint("(state = 'closed') = (closed_at IS NOT NULL AND close_reason IS NOT NULL)", name="closed"),
@@ -154,11 +162,14 @@ attempts = Table(
     Column("cause", Text),  # a code for why it failed or waits
     Column("cause_params", Json),
     Column("trade", Name, nullable=False, server_default=""),  # an account's attempts with one trade are shut together
+    Column("early_at", Instant),  # its next query before its order's deadline
+    Column("early_since", Instant),  # what the account's `ask_early` counts from
     one_of("status", AttemptStatus),
     UniqueConstraint("reference", "account", "order_id"),
     Index("attempts_by_trade", "trade", "account"),
     Index("attempts_by_order", "order_id"),
     partial_index("attempts_queue", "account", "next_at", where="next_at IS NOT NULL"),
+    partial_index("attempts_early", "account", "early_at", where="early_at IS NOT NULL"),
     partial_index("attempts_failing", "order_id", where="failed_since IS NOT NULL"),
 )
 
@@ -176,7 +187,7 @@ _STATE_AND_SUMS = (
     "close_reason",
     "closed_by",
 )
-SNAPSHOT = (*_STATE_AND_SUMS, "written_off_minor", "timers")
+SNAPSHOT = (*_STATE_AND_SUMS, "written_off_minor", "timers", "instalments", "covered_minor", "kept_minor", "collect_by")
 
 # An event never changes once it is written.
 events = Table(
@@ -192,6 +203,9 @@ events = Table(
     Column("written_off_minor", BigInteger, nullable=False, server_default=text("0")),
     Column("timers", Json),
     Column("details", Json),  # what this type of event adds to the order's document
+    Column("instalments", Json),
+    *(Column(name, BigInteger, nullable=False, server_default=text("0")) for name in ("covered_minor", "kept_minor")),
+    Column("collect_by", Instant),
     Index("events_by_order", "order_id"),
     sqlite_autoincrement=True,
 )

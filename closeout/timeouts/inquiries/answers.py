@@ -13,6 +13,7 @@ from closeout.orders.attempts import note_paid
 from closeout.orders.cases import CaseKind, NewCase, open_cases_once
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.forced import close_as_forced
+from closeout.orders.instalments import due_total_minor
 from closeout.orders.ledger.entries import find_entries, known_as
 from closeout.orders.model import Order, get_order, orders_by_id, orders_by_number
 from closeout.orders.transition import annotate
@@ -89,7 +90,7 @@ def _why_not_credited(tx: Tx, question: ClaimedAttempt, answer: Answer) -> str |
     """Return a failure code if the order is still unpaid although the gateway reports money that may cover it."""
     order = get_order(tx, question.order_no)
     paid = [one for one in answer.movements if (one.kind, one.currency) == (Kind.PAYMENT, order.currency)]
-    if order.wait not in CLOSING or order.paid_minor >= order.amount_minor or not paid:
+    if order.wait not in CLOSING or order.paid_minor >= due_total_minor(order) or not paid:
         return None
     if len(question.sharers) > 1:
         rows = find_entries(tx, known_as({one for payment in paid for one in payment.ids}))
@@ -97,7 +98,7 @@ def _why_not_credited(tx: Tx, question: ClaimedAttempt, answer: Answer) -> str |
             return _UNCLEAR
     # The ledger keeps the first amount that was reported for an id, and that may be the wrong one.
     others_minor = sum(one.amount_minor for one in question.sharers if one.order_no != order.order_no)
-    return _DIFFERS if order.amount_minor + others_minor <= sum(one.amount_minor for one in paid) else None
+    return _DIFFERS if due_total_minor(order) + others_minor <= sum(one.amount_minor for one in paid) else None
 
 
 def _conclude_safely(store: Store, name: str, account: Account, batch: Sequence[Inquiry], audited: set[int]) -> Outcome:
@@ -219,9 +220,8 @@ def _audit_entries(inquiry: Inquiry) -> Iterator[audit.AuditEntry]:
         if doubt.code != question.cause:
             yield audit.AuditEntry("gateway.failed", question.order_no, doubt.code, detail | doubt.params)
     elif (answer := inquiry.answer) and _differs_from_the_last(question, answer):
-        yield audit.AuditEntry(
-            "gateway.answered", question.order_no, answer.state.value, detail | {"said": answer.said}
-        )
+        action = "gateway.answered_early" if question.is_early else "gateway.answered"
+        yield audit.AuditEntry(action, question.order_no, answer.state.value, detail | {"said": answer.said})
 
 
 def _differs_from_the_last(question: ClaimedAttempt, answer: Answer) -> bool:

@@ -54,9 +54,10 @@ PROBE_EVERY_SECONDS = 5
 def watch(tx: Tx, name: str, account: Account, inquiries: Sequence[Inquiry]) -> None:
     """Count consecutive failures and "not found" answers, and pause the account at either limit.
 
-    The counts are kept in the database, so that they add up across workers and sweeps.
+    The counts are kept in the database, so that they add up across workers and sweeps. Early queries do not count:
+    they close nothing, and most attempts are not found before the buyer has scanned the code.
     """
-    inquiries = [inquiry for inquiry in inquiries if not inquiry.is_repeat]
+    inquiries = [inquiry for inquiry in inquiries if not (inquiry.is_repeat or inquiry.question.is_early)]
     _count_failures(tx, name, account.breaker_errors, inquiries)
     if account.breaker_not_found:
         _count_not_found(tx, name, account.breaker_not_found, inquiries)

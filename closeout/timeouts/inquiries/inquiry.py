@@ -79,7 +79,9 @@ def _inquire_once(
             inquiry.needless = True
         else:
             old_enough = not min_age or any(one.asked_at - one.created_at >= min_age for one in alike)
-            _query_and_shut(gateway, inquiry, lambda: old_enough and any(map(may_shut, alike)))
+            _query_and_shut(
+                gateway, inquiry, lambda: old_enough and any(may_shut(one) for one in alike if not one.is_early)
+            )
     except Unsure as doubt:
         inquiry.doubt = doubt
     except Exception as error:
@@ -88,7 +90,7 @@ def _inquire_once(
 
 
 def _needs_an_answer(question: ClaimedAttempt) -> bool:
-    if question.kept_open:
+    if question.kept_open and not question.is_early:
         return question.forced
     # A pause stops new inquiries. Attempts that are already failing or waiting are still queried, to stay up to date.
     return not question.blocked or bool(question.tries)
@@ -145,8 +147,10 @@ def plan_for(inquiry: Inquiry, order: Order, account: Account, now: datetime) ->
     if inquiry.needless:
         return Plan(AttemptStatus.ABSENT.value)
     # An attempt whose status was already final is queried only to prove the merchant (see `merchant.py`).
-    if (order.state == State.PENDING and order.wait not in CLOSING) or question.status in FINAL_STATUSES.values():
+    if question.status in FINAL_STATUSES.values():
         return Plan(question.status)
+    if (order.state == State.PENDING or order.awaits_collection) and order.wait not in CLOSING:
+        return _while_there_is_time(inquiry)
     if inquiry.doubt:
         plan = _after_failure(inquiry, inquiry.doubt, order, now)
     elif answer is None and question.kept_open and not question.blocked:
@@ -168,6 +172,14 @@ def plan_for(inquiry: Inquiry, order: Order, account: Account, now: datetime) ->
     if ended_at and now >= max(ended_at + patience, question.payable_until or ended_at):
         return Plan(plan.status)  # from here on, notifications and statements find any money
     return plan
+
+
+def _while_there_is_time(inquiry: Inquiry) -> Plan:
+    """Plan nothing, since the close asks again. Keep the outcome, so that the same one gets no second audit row."""
+    status, doubt, answer = inquiry.question.status, inquiry.doubt, inquiry.answer
+    if doubt:
+        return Plan(status, cause=doubt.code, cause_params=doubt.params)
+    return Plan(status, cause_params={"said": answer.said} if answer else None)
 
 
 def _payment_ended_at(order: Order) -> datetime | None:

@@ -24,6 +24,7 @@ from closeout.gateways import gateway_accounts, open_gateway
 from closeout.gateways.causes import Unsure
 from closeout.gateways.protocol import TradeState
 from closeout.language import N_
+from closeout.orders.attempts import TAKES_PAYMENT
 from closeout.services.audit import log as audit
 from closeout.settings import Settings
 from closeout.store import Store, Tx
@@ -54,7 +55,7 @@ def find_check_orders(tx: Tx, account: str) -> list[CheckOrder]:
     recent = attempts.c.id > (tx.conn.scalar(select(func.max(attempts.c.id))) or 0) - _RECENT_ATTEMPTS
     query = select(attempts.c.id, orders.c.order_no, attempts.c.reference, _SETTLED, _TRIED_ELSEWHERE)
     query = query.join_from(attempts, orders, orders.c.id == attempts.c.order_id)
-    query = query.where(recent, attempts.c.account == account, orders.c.state != State.PENDING.value, ~orders.c.watched)
+    query = query.where(recent, attempts.c.account == account, ~TAKES_PAYMENT, ~orders.c.watched)
     query = query.where(~KEPT_OPEN).order_by(attempts.c.id.desc()).limit(_OF_EACH_KIND)
     reported = ~_SETTLED & orders.c.paid_at.is_not(None)
     kinds = (_SETTLED, reported & ~_TRIED_ELSEWHERE, reported & _TRIED_ELSEWHERE)
@@ -130,7 +131,8 @@ def screen_answers(tx: Tx, account: str, inquiries: Sequence[Inquiry]) -> Sequen
         return inquiries
     if known := [one for one in inquiries if any(said.state != TradeState.NOT_FOUND for said in one.answers)]:
         _record(tx, merchant, Evidence.TRADE, reference=known[0].question.reference)
-    unknown = {one.question.id for one in inquiries if one.answer and one.question.order_state == State.PENDING}
+    answered = (one.question for one in inquiries if one.answer and not one.question.is_early)
+    unknown = {question.id for question in answered if question.order_state == State.PENDING}
     if known or merchant.proof or not unknown:
         return inquiries
     _seek_proof(tx, merchant)

@@ -13,6 +13,7 @@ from closeout.gateways.causes import REFUND_UNREPORTED, Rejected, Unsure
 from closeout.gateways.protocol import Acknowledgement, Gateway, Notification, OrderTerms
 from closeout.movements import Kind, Route
 from closeout.orders.attempts import Sharer, note_paid, orders_by_reference
+from closeout.orders.instalments import payable_amounts
 from closeout.orders.model import orders_by_number
 from closeout.services.audit import log as audit
 from closeout.store import Store, Tx
@@ -66,7 +67,7 @@ class Inbox:
             _, sharers = _find_attempt(tx, account, news)
             order_no, *others = [one.order_no for one in sharers] or [payment.order_no or ""]
             order = None if others else orders_by_number(tx, [order_no]).get(order_no)
-        if order and order.amount_minor != payment.amount_minor:
+        if order and payment.amount_minor not in payable_amounts(order.instalments, order.amount_minor):
             terms = OrderTerms(order.amount_minor, order.currency, order.created_at)
             with suppress(Unsure):
                 answer = gateway.query(order.order_no, payment.ids[0], terms)

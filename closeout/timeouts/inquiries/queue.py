@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, exists, func, select, true
 
 from closeout.gateways.protocol import OrderTerms
-from closeout.orders.attempts import Sharer, orders_by_reference
+from closeout.orders.attempts import TAKES_PAYMENT, Sharer, orders_by_reference
+from closeout.orders.instalments import payable_amounts
 from closeout.orders.pauses import pauses_in_force
 from closeout.store import Tx
 from closeout.store.leases import Lease, new_holder
@@ -26,13 +27,14 @@ _sibling = attempts.alias("sibling")
 _SUPERSEDED = (attempts.c.reference == orders.c.order_no) & exists().where(
     _sibling.c.order_id == attempts.c.order_id, _sibling.c.account == attempts.c.account, _sibling.c.id != attempts.c.id
 )
-_HAS_TIME = (orders.c.state == State.PENDING.value) & (orders.c.wait.is_(None) | ~_IS_CLOSING)
+_HAS_TIME = TAKES_PAYMENT & (orders.c.wait.is_(None) | ~_IS_CLOSING)
 _own, _theirs = attempts.alias("own"), attempts.alias("theirs")
 _TERMS = (
     orders.c.amount_minor,
     orders.c.currency,
     orders.c.created_at,
     orders.c.imported | orders.c.source.is_not(None),
+    orders.c.instalments,
 )
 _WITH_ORDERS = attempts.join(orders, orders.c.id == attempts.c.order_id)
 
@@ -62,6 +64,7 @@ class ClaimedAttempt(NamedTuple):
     forced: bool  # a forced close is waiting for this answer
     trade_is_shared: bool
     kept_open: bool  # an order that shares its trade still has time to pay
+    is_early: bool  # its own order still has time to pay, so the query only looks for money
     asked_at: datetime
     terms: OrderTerms  # of all its sharers together
     sharers: tuple[Sharer, ...]  # every order that has its reference, its own among them
@@ -72,6 +75,7 @@ class Scope(NamedTuple):
 
     order_ids: Collection[int] | None = None
     due_by: datetime | None = None
+    asks_early: bool = True  # whether it makes early queries too
 
 
 def _any_sharer(condition: ColumnElement[bool]) -> ColumnElement[bool]:
@@ -117,14 +121,19 @@ def claim(tx: Tx, account: str, limit: int, scope: Scope) -> list[ClaimedAttempt
     claimed = among(attempts.c.id, [*ids, *others])
     own = (attempts.c[name] for name in ClaimedAttempt._fields if name in attempts.c)
     forced = orders.c.wait.is_not_distinct_from(Wait.FORCING.value)
-    of_order = (orders.c.order_no, orders.c.state, _SUPERSEDED, _blocked(tx), forced, _IS_SHARED, KEPT_OPEN)
+    of_order = (orders.c.order_no, orders.c.state, _SUPERSEDED, _blocked(tx), forced, _IS_SHARED, KEPT_OPEN, _HAS_TIME)
     query = select(*own, *of_order, *_TERMS).select_from(_WITH_ORDERS).where(claimed)
     rows = tx.conn.execute(query.order_by(attempts.c.id))
     questions = [
-        ClaimedAttempt._make((*row[: -len(_TERMS)], tx.now, OrderTerms(*row[-len(_TERMS) :]), ())) for row in rows
+        ClaimedAttempt._make((*row[: -len(_TERMS)], tx.now, _terms_of(*row[-len(_TERMS) :]), ())) for row in rows
     ]
     sharers = orders_by_reference(tx, account, {question.reference for question in questions})
     return [_with_sharers(question, sharers[question.reference]) for question in questions]
+
+
+def _terms_of(amount_minor: int, currency: str, created_at: datetime, may_be_older: bool, stored: Any) -> OrderTerms:
+    instalments_minor = frozenset(payable_amounts(stored, amount_minor) if stored else ())
+    return OrderTerms(amount_minor, currency, created_at, may_be_older, instalments_minor)
 
 
 def _queued_with(tx: Tx, ids: Collection[int]) -> list[int]:
@@ -175,7 +184,7 @@ def is_to_be_shut(tx: Tx, question: ClaimedAttempt) -> bool:
 
     The order may have been held, extended, reopened or paused during the query.
     """
-    wanted = ~orders.c.watched & ((orders.c.state != State.PENDING.value) | _IS_CLOSING)
+    wanted = ~orders.c.watched & ~_HAS_TIME
     ours = (attempts.c.id == question.id) & LEASE.held_by(question.lease)
     blocked = _blocked(tx)
     forbidden = blocked | _any_sharer(_HAS_TIME | blocked)

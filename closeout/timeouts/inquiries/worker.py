@@ -8,9 +8,9 @@ from typing import Self
 
 from closeout.gateways import open_gateway
 from closeout.settings.accounts import Account
-from closeout.store import Store
+from closeout.store import Store, Tx
 from closeout.timeouts.closing import Outcome
-from closeout.timeouts.inquiries import queue
+from closeout.timeouts.inquiries import early, queue
 from closeout.timeouts.inquiries.answers import record_inquiries
 from closeout.timeouts.inquiries.inquiry import Inquiry, inquire
 from closeout.timeouts.inquiries.money import GATEWAY
@@ -124,8 +124,10 @@ class InquiryWorker:
         for lane in self._lanes.values():
             outcome.add(lane.record_finished())
         self._renew()
-        for lane in self._lanes_to_fill():
+        for lane, early_queries in self._lanes_to_fill():
             with self._store.write(GATEWAY) as tx:
+                if early_queries:
+                    early.queue_due(tx, lane.name, lane.account, early_queries, self._scope.due_by or tx.now)
                 claimed = queue.claim(tx, lane.name, lane.room, self._scope)
             lane.start(claimed)
         return outcome
@@ -144,7 +146,8 @@ class InquiryWorker:
                 queue.renew(tx, in_flight)
         self._renew_at = time.monotonic() + _RENEW_SECONDS
 
-    def _lanes_to_fill(self) -> list[_Lane]:
+    def _lanes_to_fill(self) -> list[tuple[_Lane, int]]:
+        """Return the lanes that have room and work, each with how many early queries it should take."""
         look_for_strays = time.monotonic() >= self._look_for_strays_at
         if not (self._accounts or look_for_strays):
             return []
@@ -153,9 +156,18 @@ class InquiryWorker:
                 self._accounts.update(queue.queued_accounts(tx))
                 self._look_for_strays_at = time.monotonic() + _LOOK_FOR_STRAYS_SECONDS
             with_room = (name for name in self._accounts if name not in self._lanes or self._lanes[name].room > 0)
-            ready = [name for name in with_room if queue.anything_ready(tx, name, self._scope)]
+            work = {name: (queue.anything_ready(tx, name, self._scope)) for name in with_room}
+            ready = {name: 0 for name, is_ready in work.items() if is_ready}
+            ready |= {name: room for name in work.keys() - ready if (room := self._room_for_early_queries(tx, name))}
         self._lanes |= {name: _Lane(self._store, name) for name in ready if name not in self._lanes}
-        return [self._lanes[name] for name in ready]
+        return [(self._lanes[name], early_queries) for name, early_queries in ready.items()]
+
+    def _room_for_early_queries(self, tx: Tx, name: str) -> int:
+        if not (self._scope.asks_early and self._store.settings.has_gateway(name)):
+            return 0
+        busy = len(self._lanes[name].in_flight) if name in self._lanes else 0
+        room = early.most_at_once(self._store.settings.accounts[name]) - busy
+        return room if room > 0 and early.any_due(tx, name, self._scope.due_by or tx.now) else 0
 
     def _another_worker_has_them(self) -> bool:
         """Return whether another worker is querying the named orders, whose result the caller wants to wait for."""
@@ -165,7 +177,9 @@ class InquiryWorker:
             return queue.anything_leased(tx, self._scope.order_ids)
 
 
-def inquire_now(store: Store, order_ids: Collection[int] | None = None, *, seconds: float) -> Outcome:
+def inquire_now(
+    store: Store, order_ids: Collection[int] | None = None, *, seconds: float, asks_early: bool = False
+) -> Outcome:
     """Query the attempts that are due at this moment, in one bounded pass in this process."""
-    with InquiryWorker(store, Scope(order_ids, due_by=store.now())) as worker:
+    with InquiryWorker(store, Scope(order_ids, store.now(), asks_early)) as worker:
         return worker.run(seconds)

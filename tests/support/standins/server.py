@@ -94,7 +94,7 @@ class StandIn(Serving):
 
     def pay(self, reference, *, coupon_minor=0, at=None):
         trade = self.trades[reference]
-        assert trade.state in ("unpaid", "processing"), f"a trade that is {trade.state} cannot be paid"
+        assert trade.state in ("unpaid", "processing", "requires_capture"), f"a {trade.state} trade cannot be paid"
         trade.paid_at = (at or datetime.now(UTC)).replace(microsecond=0)
         trade.state, trade.coupon_minor = "paid", coupon_minor
 

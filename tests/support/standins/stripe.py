@@ -82,6 +82,10 @@ class StripeStandIn(StandIn):
         trade = self.trades[reference]
         trade.state, trade.debited_at = "processing", at
 
+    def authorise(self, reference):
+        """The buyer's card is authorised, and the shop has yet to capture the money."""
+        self.trades[reference].state = "requires_capture"
+
     def fail_debit(self, reference):
         trade = self.trades[reference]
         trade.state = "debit_failed" if trade.is_session else "unpaid"
@@ -133,6 +137,7 @@ class StripeStandIn(StandIn):
             "status": STATES.get(trade.state, trade.state),
             "next_action": {"type": trade.next_action} if trade.state == "requires_action" else None,
             "amount_received": trade.total_minor - trade.uncaptured_minor if trade.paid_at else 0,
+            "amount_capturable": trade.total_minor if trade.state == "requires_capture" else 0,
             "created": int(trade.created.timestamp()),
             "receipt_email": BUYER,
             "latest_charge": charge and (charge if expand else charge["id"]),
@@ -153,7 +158,8 @@ class StripeStandIn(StandIn):
         }
 
     def session(self, trade, *, expand=False):
-        submitted = trade.state in ("processing", "requires_action", "paid", "debit_failed") or trade.debited_at
+        finished = ("processing", "requires_action", "requires_capture", "paid", "debit_failed")
+        submitted = trade.state in finished or trade.debited_at
         intent = self.intent(trade, expand=True) if expand else _intent_id(trade)
         return {
             "id": trade.reference,
