@@ -16,7 +16,7 @@ from closeout.shop.sources.polling import take_turn
 from closeout.shop.sources.shards import ConfiguredSource
 from closeout.store import Store
 from tests.support.commands import CLOSEOUT, environment
-from tests.support.mariadb import MariaDbServer
+from tests.support.mysql import MariaDbServer
 from tests.support.shop_tables import CLOSED, COMPLETED, SHIPPED, ZONE, ShopTables, as_toml
 
 CHANGED = 100

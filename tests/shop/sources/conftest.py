@@ -9,7 +9,7 @@ from closeout.shop.sources.shards import ConfiguredSource, configured_sources
 from closeout.shop.sources.status import source_status
 from closeout.store import Actor
 from closeout.timeouts.failures import retry
-from tests.support.mariadb import MariaDbServer
+from tests.support.mysql import MariaDbServer, MySqlServer
 from tests.support.shop_tables import ShopTables
 
 
@@ -19,9 +19,15 @@ def mariadb():
         yield server
 
 
+@pytest.fixture(scope="session")
+def mysql():
+    with MySqlServer() as server:
+        yield server
+
+
 @pytest.fixture
 def kind():
-    """Of the shop's database. A test that must hold on all three is parametrised over it."""
+    """Of the shop's database. A test that must hold on several is parametrised over it."""
     return "sqlite"
 
 
@@ -35,7 +41,7 @@ def empty_shop(kind, request, tmp_path, clock):
         url = server.url(server.new_database())
         conn = psycopg.connect(url, autocommit=True)
     else:
-        server = request.getfixturevalue("mariadb")
+        server = request.getfixturevalue(kind)
         name = server.new_database()
         url, conn = server.url(name), server.connect(name)
     with closing(conn):

@@ -14,6 +14,7 @@ from closeout.store import Actor
 from closeout.timeouts.closing import time_out
 from closeout.timeouts.failures import count_failed, list_failures, retry
 from closeout.timers.outages import note_api_in_use
+from tests.support.mysql import MYSQL_KINDS
 from tests.support.servers import free_port
 from tests.support.shop_tables import CLOSED, ORDERS, PAID, PENDING
 from tests.support.standins import ShopStandIn
@@ -58,7 +59,7 @@ def approve(world, orders):
     return take_over(world.store, ConfiguredSource(world.store.settings, "shop"), orders, ANNA)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql", "mariadb"])
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql", *MYSQL_KINDS])
 def test_only_orders_placed_after_it_was_turned_on_are_closed_and_the_shop_is_told(shop, acting, receiver, clock):
     shop.place("old", minutes_ago=500)
     shop.place("recent", minutes_ago=1)

@@ -11,11 +11,11 @@ from closeout.shop.sources import databases
 from closeout.shop.sources.checking import check_source
 from closeout.shop.sources.databases.protocol import DriverError
 from closeout.shop.sources.shards import ConfiguredSource
-from tests.support.mariadb import PASSWORD
+from tests.support.mysql import MYSQL_KINDS, PASSWORD
 from tests.support.servers import free_port
 from tests.support.shop_tables import CLOSED, ORDERS, PAID
 
-everywhere = pytest.mark.parametrize("kind", ["sqlite", "postgresql", "mariadb"])
+everywhere = pytest.mark.parametrize("kind", ["sqlite", "postgresql", *MYSQL_KINDS])
 QUERY = ORDERS.format(table="orders")
 
 
@@ -85,6 +85,7 @@ WRITING_FUNCTIONS = {
     "postgresql": "CREATE FUNCTION tidy() RETURNS int AS 'DELETE FROM payments; SELECT 1' LANGUAGE sql",
     "mariadb": "CREATE FUNCTION tidy() RETURNS int DETERMINISTIC BEGIN DELETE FROM payments; RETURN 1; END",
 }
+WRITING_FUNCTIONS["mysql"] = WRITING_FUNCTIONS["mariadb"]
 
 
 @everywhere
@@ -126,6 +127,7 @@ def test_a_slow_query_is_ended_at_the_timeout(kind, shop, connect):
         "sqlite": "(WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n) > 0",
         "postgresql": "pg_sleep(100) IS NOT NULL",
         "mariadb": "SLEEP(100) = 0",
+        "mysql": "SLEEP(100) = 0",
     }
     world = connect(shop.section(orders=f"{QUERY} WHERE {slow[kind]}", payments=None, timeout="1s"))
     assert codes(world.read()) == ["source_timed_out"]
@@ -153,10 +155,11 @@ def test_unix_times_whole_amounts_numeric_ids_and_text_statuses(empty_shop, conn
     assert world.source_status().problems == []
 
 
-@pytest.mark.parametrize("kind", ["mariadb"])
+@pytest.mark.parametrize("kind", MYSQL_KINDS)
 def test_a_zero_date_is_no_time_at_all(shop, connect):
     for sn in ("A1", "A2", "A3", "A4"):
         shop.place(sn)
+    shop.run("SET SESSION sql_mode = ''")  # as in the shops that store such dates
     shop.run("UPDATE orders SET updated_at = '0000-00-00 00:00:00'")
     shop.run("UPDATE orders SET created_at = '0000-00-00 00:00:00' WHERE sn = 'A4'")
     world = connect(shop.section(page_size=2))
@@ -188,7 +191,7 @@ def test_check_names_a_query_that_would_scan_the_whole_table(shop, connect, cloc
     assert "orders by updated_at would scan the whole table" in str(warning)
 
 
-@pytest.mark.parametrize("kind", ["mariadb"])
+@pytest.mark.parametrize("kind", MYSQL_KINDS)
 def test_no_password_is_stored_logged_or_shown(shop, connect, clock, caplog):
     urls = [
         shop.url.replace(PASSWORD, "wrong-" + PASSWORD),
@@ -205,14 +208,14 @@ def test_no_password_is_stored_logged_or_shown(shop, connect, clock, caplog):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+@pytest.mark.parametrize("kind", ["postgresql", *MYSQL_KINDS])
 def test_a_server_that_freezes_is_given_up_on(kind, shop, request):
     database = databases.connect(shop.url, timedelta(seconds=1))
     if kind == "postgresql":
         ((process_id,),) = database.select("SELECT pg_backend_pid()").rows
         os.kill(process_id, signal.SIGSTOP)
     else:
-        server = request.getfixturevalue("mariadb")
+        server = request.getfixturevalue(kind)
         process_id = server.process.pid
         server.freeze()
     try:

@@ -10,6 +10,7 @@ import pytest
 from closeout.movements import Route
 from closeout.shop.sources.checking import check_source
 from closeout.shop.sources.shards import ConfiguredSource
+from tests.support.mysql import MYSQL_KINDS
 from tests.support.recipe_shops import SHOPS
 
 PAGE = Path(__file__).parents[3] / "docs" / "recipes.md"
@@ -22,9 +23,9 @@ def database():
     return "sqlite"
 
 
-@pytest.fixture
-def kind():
-    return "mariadb"
+@pytest.fixture(params=MYSQL_KINDS)
+def kind(request):
+    return request.param
 
 
 def blocks(recipe, language):
