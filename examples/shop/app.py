@@ -108,6 +108,8 @@ def apply_event(db: sqlite3.Connection, kind: str, theirs: dict[str, object]) ->
             return write_to_buyer(db, order_no, f"Please pay by {theirs['deadline']}.")
         case "order.timer", "paid" if theirs["timer"] == "review":
             return write_to_buyer(db, order_no, "How do you like your order?")
+        case "order.reopened", "paid" if theirs.get("state") == "pending":  # its payment was taken back
+            state = "pending"
         case _:
             return True  # already so, or nothing that this shop acts on
     db.execute("UPDATE orders SET state = ? WHERE order_no = ?", [state, order_no])

@@ -1,28 +1,63 @@
-"""The example shop against Closeout, each behind a real HTTP server."""
+"""The example shop against Closeout, each behind a real HTTP server. The shop or the Java receiver gets the events."""
 
+import json
+import os
+import shlex
+import subprocess
 import threading
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
+from standardwebhooks import Webhook
+from werkzeug import Request, Response
 from werkzeug.serving import make_server
+from werkzeug.test import Client
 
 from examples.shop.app import create_app
+from tests.support.manual import ROOT, blocks
+from tests.support.maven import class_path
 from tests.support.receiver import SECRET
-from tests.support.servers import free_port
+from tests.support.servers import Server, free_port, program, request_once
 
 STOCK = {"teapot": 3, "cup": 20}
 POLICIES = {"default": {"remind_before": "30s"}}
+JARS = ("com.fasterxml.jackson.core:jackson-databind:2.18.2", "org.xerial:sqlite-jdbc:3.47.1.0")
+
+
+class JavaReceiver(Server):
+    """Compiled for Java 8 and started by the lines of docs/connecting.md."""
+
+    def __init__(self):
+        program("javac")
+        jars = Path(class_path(*JARS)).parent
+        super().__init__()
+        (self.folder / "lib").symlink_to(jars)
+        (self.folder / "examples").symlink_to(ROOT / "examples")
+        self.popen_arguments = {"env": os.environ | {"CLOSEOUT_SHOP_SECRET": SECRET}}
+        build, self.line = blocks("sh", "connecting.md")[-1].lines
+        subprocess.run([*shlex.split(build), "--release", "8"], cwd=self.folder, check=True)
+
+    def command(self):
+        return shlex.split(self.line.replace("5001", str(self.port)))
+
+    @Request.application
+    def forward(self, request):
+        """A WSGI application that passes each request on."""
+        url = f"http://127.0.0.1:{self.port}{request.path}"
+        return Response(status=request_once("POST", url, body=request.data, headers=dict(request.headers)).status)
 
 
 class Shop:
-    def __init__(self, app):
-        self.app, self.client = app, app.test_client()
+    def __init__(self, app, receiver):
+        self.app, self.client, self.receiver = app, app.test_client(), receiver
         self.is_down = self.loses_answers = False
         self.told = []
 
     def serve(self, environ, start_response):
         if not self.is_down:
-            response = self.app.response_class.from_app(self.app, environ, buffered=True)
+            response = self.app.response_class.from_app(self.receiver, environ, buffered=True)
             self.told.append(environ["HTTP_WEBHOOK_ID"])
             if not self.loses_answers:
                 return response(environ, start_response)
@@ -33,6 +68,12 @@ class Shop:
 
     def pay(self, order_no):
         assert self.client.post(f"/orders/{order_no}/pay").status_code == 200
+
+    def tell(self, event, secrets=(SECRET,), seconds_ago=0):
+        body, sent_at = json.dumps(event, ensure_ascii=False), datetime.now(UTC) - timedelta(seconds=seconds_ago)
+        headers = {"webhook-id": event["id"], "webhook-timestamp": str(int(sent_at.timestamp()))}
+        headers["webhook-signature"] = " ".join(Webhook(one).sign(event["id"], sent_at, body) for one in secrets)
+        return Client(self.receiver).post("/closeout", data=body, headers=headers).status_code
 
     def state(self, order_no):
         return next(order["state"] for order in self.client.get("/").json["orders"] if order["order_no"] == order_no)
@@ -70,10 +111,27 @@ def world(make_world, shop_port):
 
 
 @pytest.fixture
-def shop(world, serve, shop_port, tmp_path):
+def database():
+    return "sqlite"
+
+
+@pytest.fixture(scope="module")
+def java_receiver():
+    with JavaReceiver() as server:
+        yield server
+
+
+@pytest.fixture(params=["python", pytest.param("java", marks=pytest.mark.slow)])
+def shop(world, serve, shop_port, tmp_path, request):
     token = world.api.environ_base["HTTP_AUTHORIZATION"].removeprefix("Bearer ")
     connection = {"CLOSEOUT_URL": serve(world.app), "CLOSEOUT_TOKEN": token, "CLOSEOUT_SHOP_SECRET": SECRET}
-    shop = Shop(create_app(DATABASE=tmp_path / "shop.db", **connection))
+    app = receiver = create_app(DATABASE=tmp_path / "shop.db", **connection)
+    if request.param == "java":
+        java = request.getfixturevalue("java_receiver")
+        (java.folder / "shop.db").unlink(missing_ok=True)
+        (java.folder / "shop.db").symlink_to(tmp_path / "shop.db")
+        receiver = java.forward
+    shop = Shop(app, receiver)
     serve(shop.serve, shop_port)
     return shop
 
@@ -138,6 +196,32 @@ def test_after_an_hours_outage_every_event_arrives_in_order_and_stock_moves_once
 
 def test_an_unsigned_event_or_an_order_that_closeout_refuses_moves_no_stock(shop):
     forged = {"id": "1", "type": "order.closed", "data": {"order_no": shop.buy()}}
-    assert shop.client.post("/closeout", json=forged).status_code == 401
+    assert Client(shop.receiver).post("/closeout", json=forged).status_code == 401
     shop.app.config["CLOSEOUT_TOKEN"] = "revoked"
     assert (shop.buy(), shop.stock()["teapot"]) == (None, 2)
+
+
+def test_an_event_needs_a_recent_signature_of_the_shops_secret_among_those_that_it_carries(shop):
+    closed = {"id": "evt_1", "type": "order.closed", "data": {"order_no": shop.buy(), "metadata": {"buyer": "张三"}}}
+    other = "whsec_" + "b3RoZXIh" * 4
+    assert shop.tell(closed, secrets=[other]) == shop.tell(closed, seconds_ago=400) == 401
+    assert shop.stock()["teapot"] == 2
+    assert (shop.tell(closed, secrets=[other, SECRET]), shop.stock()["teapot"]) == (200, 3)
+    assert shop.tell({"id": "evt_2", "type": "closeout.test", "data": {}}) == 200
+
+
+def test_a_refusal_is_repeated_even_when_the_stock_has_come_back(shop):
+    first = shop.buy(quantity=3)
+    shop.tell({"id": "evt_1", "type": "order.closed", "data": {"order_no": first}})
+    second = shop.buy()
+    reopen = {"id": "evt_2", "type": "order.reopen_requested", "data": {"order_no": first}}
+    assert shop.tell(reopen) == 409
+    shop.tell({"id": "evt_3", "type": "order.closed", "data": {"order_no": second}})
+    assert (shop.tell(reopen), shop.state(first), shop.stock()["teapot"]) == (409, "closed", 3)
+
+
+def test_an_order_whose_payment_was_taken_back_is_pending_again_and_keeps_its_stock(shop):
+    order_no = shop.buy()
+    for event_type, state in (("order.paid", "paid"), ("order.reopened", "pending")):
+        shop.tell({"id": event_type, "type": event_type, "data": {"order_no": order_no, "state": state}})
+        assert (shop.state(order_no), shop.stock()["teapot"]) == (state, 2)

@@ -50,6 +50,7 @@ APART = {
     ("api.md", "POST /orders"): "test_the_shares_of_one_payment_pay_both_orders",
     ("deadlines.md", "POST   /orders"): "test_a_named_timer_is_set_listed_and_removed_as_shown",
     ("reconciliation.md", "bill.csv: statement"): "test_a_run_prints_a_files_money_as_shown",
+    ("connecting.md", "javac "): "tests/examples/test_shop.py",
     ("xxl-job.md", "* * * * * curl"): "tests/jobs/xxl/test_real_web_role.py",
     ("recipes.md", "ALTER TABLE"): "tests/shop/sources/test_recipes.py",
     ("running.md", "time="): "a line of the log",
@@ -62,8 +63,8 @@ def is_listed(listing, page, text):
 
 
 def apart(page):
-    (block,) = (block for block in BLOCKS if block.page == page and is_listed(APART, page, block.text))
-    return block.text
+    """The first block of a page that a test runs as a whole."""
+    return next(block.text for block in BLOCKS if block.page == page and is_listed(APART, page, block.text))
 
 
 def lines_to_run(page):

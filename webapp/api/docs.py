@@ -29,6 +29,21 @@ _ALWAYS = {
     "503": "The database is away. Send it again.",
 }
 _ON_WRITES = {"409": "The wrong state, or the same id with other content.", "413": "The body is too large."}
+_WEBHOOK = """\
+Closeout posts each event to `CLOSEOUT_SHOP_URL`, signed as Standard Webhooks. An event arrives at least once, and the
+events of one order arrive in order. Give a repeated `id` the same answer as the first time. Answer 2xx to a `type` that
+you do not know, such as the console's `closeout.test`, whose `data` is empty.
+"""
+_WEBHOOK_HEADERS = {
+    "webhook-id": "The event's `id`, which is the same on every try.",
+    "webhook-timestamp": "When this try was sent, in Unix seconds.",
+    "webhook-signature": "`v1,` and the base64 HMAC-SHA256 of `ID.TIMESTAMP.BODY`; several are separated by spaces.",
+}
+_WEBHOOK_ANSWERS = {
+    "2XX": "The shop accepts the event.",
+    "409": "The shop refuses: it will not close the order, or has no stock to reopen it. A case is opened.",
+    "default": "The event is sent again later, and not before any `Retry-After`.",
+}
 # Swagger UI sets styles on its elements, and draws its icons from data: URLs.
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
 
@@ -54,7 +69,7 @@ def _finish(spec: Any) -> Any:
     schemas["Error"] = _ERROR
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     spec["security"] = [{"token": []}]
-    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
+    content = _json_of("Error")
     tags: dict[str, None] = {}
     for item in spec["paths"].values():
         for method, operation in item.items():
@@ -62,4 +77,26 @@ def _finish(spec: Any) -> Any:
             operation["responses"] |= {code: {"description": why, "content": content} for code, why in failures.items()}
             tags |= dict.fromkeys(operation.get("tags", ()))
     spec["tags"] = [{"name": name} for name in tags]
+    spec["webhooks"] = {"event": {"post": _webhook()}}
     return spec
+
+
+def _webhook() -> dict[str, Any]:
+    """Describe the request that the shop receives."""
+    return {
+        "operationId": "receive_event",
+        "summary": "Receive an event",
+        "description": _WEBHOOK,
+        "tags": ["Events"],
+        "security": [],
+        "parameters": [
+            {"name": name, "in": "header", "required": True, "description": meaning, "schema": _TEXT}
+            for name, meaning in _WEBHOOK_HEADERS.items()
+        ],
+        "requestBody": {"required": True, "content": _json_of("EventPage.Event")},
+        "responses": {status: {"description": meaning} for status, meaning in _WEBHOOK_ANSWERS.items()},
+    }
+
+
+def _json_of(schema: str) -> dict[str, Any]:
+    return {"application/json": {"schema": {"$ref": f"#/components/schemas/{schema}"}}}

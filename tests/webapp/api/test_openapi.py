@@ -1,5 +1,8 @@
 """Schemathesis makes requests from our own OpenAPI document, right and wrong, and sends them to the application."""
 
+import json
+
+import jsonschema_rs
 import pytest
 import schemathesis
 from hypothesis import given, settings
@@ -9,6 +12,10 @@ from schemathesis.specs.openapi.checks import (
     response_schema_conformance,
     status_code_conformance,
 )
+
+from closeout.signing import Signer
+from tests.support.manual import PAGES, ROOT, blocks
+from tests.support.receiver import SECRET
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 
@@ -47,3 +54,27 @@ def test_no_request_gets_a_server_error_or_an_undocumented_answer(world):
             if mode.is_positive or operation.body or operation.query:
                 send()
     assert {200, 404, 409, 422} <= statuses
+
+
+def test_the_webhook_is_described_as_it_is_sent(make_world, receiver, clock):
+    world = make_world(**receiver.settings)
+    spec = world.app.test_client().get("/api/openapi.json").json
+    described = spec["webhooks"]["event"]["post"]
+    world.place(seconds=60)
+    clock.advance(seconds=60)
+    world.sweep()
+    (event,) = receiver.received
+    schema = described["requestBody"]["content"]["application/json"]["schema"]
+    jsonschema_rs.validate(schema | {"components": spec["components"]}, event)
+    sent = Signer(SECRET).headers("evt_1", "{}")
+    assert {"content-type", *(header["name"] for header in described["parameters"])} == set(sent)
+    assert all(f"| `{name}` |" in PAGES[ROOT / "docs" / "api.md"] for name in sent)
+
+
+def test_the_manual_shows_a_whole_event(make_world, receiver, clock):
+    (shown,) = (json.loads(block.text) for block in blocks("json", "api.md") if '"order.closed"' in block.text)
+    world = make_world(**receiver.settings)
+    world.place("A1", 3998, "CNY", seconds=1800)
+    clock.advance(seconds=1800)
+    world.sweep()
+    assert receiver.received == [shown | {"id": receiver.received[0]["id"]}]
