@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack, nullcontext
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -15,8 +16,12 @@ from closeout.timers.backends import backend_statuses
 from tests.support import namespace
 from tests.support.servers import PostgresServer
 
-BACKENDS = ("wheel", "heap", "zset", "stream", "keyspace", "scan", "rq", "rabbitmq", "rocketmq")
-BROKERS = {"rabbitmq": "RabbitMqServer", "rocketmq": "RocketMqServer"}
+BACKENDS = ("wheel", "heap", "zset", "stream", "keyspace", "scan", "rq", "rabbitmq", "rocketmq", "rocketmq4")
+BROKERS = {
+    "rabbitmq": "tests.support.rabbitmq:RabbitMqServer",
+    "rocketmq": "tests.support.rocketmq:RocketMqServer",
+    "rocketmq4": "tests.support.rocketmq:RocketMqServer",
+}
 PER_SECOND = 100
 DELAY_SECONDS = 3
 HEADING = "| Backend | Fired | Early | p50 ms | p99 ms | Worst ms |\n| --- | ---: | ---: | ---: | ---: | ---: |"
@@ -27,7 +32,7 @@ def measure(postgres, name, seconds):
     with ExitStack() as servers:
         settings = {}
         if name in BROKERS:
-            broker = servers.enter_context(getattr(import_module(f"tests.support.{name}"), BROKERS[name])())
+            broker = servers.enter_context(resolve_name(BROKERS[name])())
             settings = broker.settings()
             settings |= {f"brokers__{key}": value for key, value in settings.pop("brokers").items()}
         shop = servers.enter_context(harness.installation(postgres, backends=name, **settings))
@@ -66,7 +71,7 @@ def main(argv=None):
     with PostgresServer(durable=True) if options.postgres else nullcontext() as postgres:
         for name in options.backends:
             try:
-                if name == "rocketmq" and not namespace.only_loopback():
+                if name.startswith("rocketmq") and not namespace.only_loopback():
                     row = measure_in_namespace(name, options.seconds)
                 else:
                     row = measure(postgres, name, options.seconds)

@@ -15,7 +15,7 @@ from closeout.settings.policies import BUILT_IN, Policy
 from closeout.settings.sections import Alerts, Brokers, Reconcile, Reports, Retention, Smtp, Timers, Web
 from closeout.settings.sources import Source
 
-BACKENDS = ("rq", "zset", "stream", "keyspace", "heap", "wheel", "rabbitmq", "rocketmq", "lazy", "scan")
+BACKENDS = ("rq", "zset", "stream", "keyspace", "heap", "wheel", "rabbitmq", "rocketmq", "rocketmq4", "lazy", "scan")
 DEFAULT_ACCOUNT = "default"
 
 
@@ -34,6 +34,7 @@ class Settings(Section):
     api_requests_per_second: int = Field(default=5000, ge=1)  # for each token, in each web process
     rabbitmq_url: Secret | None = None
     rocketmq_endpoint: str | None = None
+    rocketmq4_name_servers: str | None = None
     xxl_token: Secret | None = None
     xxl_admin_url: WebUrl | None = None
     log_format: Literal["text", "json"] = "text"

@@ -211,7 +211,10 @@ class BackendLoops:
         self._has_armings.wait(self.armer.seconds_to_check)
 
     def _poll(self) -> None:
-        self.backend.poll(self.fire, POLL_SECONDS)
+        if self._kind.one_consumer and not self.armer.is_holding:
+            time.sleep(POLL_SECONDS)
+        else:
+            self.backend.poll(self.fire, POLL_SECONDS)
 
     def _stop_arming(self) -> None:
         try:

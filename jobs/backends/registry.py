@@ -9,6 +9,7 @@ from jobs.backends.memory import Heap, InProcess, Wheel
 from jobs.backends.protocol import Backend
 from jobs.backends.rabbitmq import RabbitMq
 from jobs.backends.rocketmq import RocketMq
+from jobs.backends.rocketmq4 import RocketMq4
 from jobs.backends.rq import Rq
 from jobs.backends.sorted_sets import Stream, Zset
 from jobs.redis_link import RedisLink
@@ -19,6 +20,7 @@ class BackendKind(NamedTuple):
     disarms: bool = False
     near_only: bool = False  # it is given only the timers within `timers.horizon`
     broadcasts: bool = False  # every process receives each firing, so only the one that arms it acts
+    one_consumer: bool = False  # the server would give every process each message, so only the one that arms it polls
 
 
 KINDS = {
@@ -30,4 +32,5 @@ KINDS = {
     "wheel": BackendKind(lambda store: InProcess(Wheel()), disarms=True, near_only=True),
     "rabbitmq": BackendKind(lambda store: RabbitMq(store.settings)),
     "rocketmq": BackendKind(lambda store: RocketMq(store.settings)),
+    "rocketmq4": BackendKind(lambda store: RocketMq4(store.settings), one_consumer=True),
 }

@@ -1,51 +1,18 @@
 """`rocketmq`: RocketMQ 5's timed messages. A delay beyond the broker's maximum is sent in several hops."""
 
 import time
-import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
 from closeout.clock import MILLISECOND, host_ms
 from closeout.settings import Settings
-from closeout.store import Actor, Store
-from closeout.store.facts import read_fact, write_fact
 from closeout.timers.arming import Timer
 from jobs.backends import brokers
 from jobs.backends.brokers import Reconnecting, require_extra
 from jobs.backends.protocol import Fire
-
-_FACT = "rocketmq.offsets"
-
-
-def _current_epoch(store: Store, next_offsets: Callable[[], dict[str, int]]) -> str:
-    """Return the epoch, starting a new one if a broker has lost its data.
-
-    A client cannot store a marker in a broker. But a broker numbers its timed messages in order, so an offset that it
-    gives out twice shows a loss. The highest so far is kept in the database, which all hosts share.
-
-    `next_offsets` sends a timed message, and returns its offset under the name of the broker that took it.
-    """
-    with store.read() as tx:
-        before = read_fact(tx, _FACT)
-    offsets = next_offsets()
-    with store.write(Actor.system("rocketmq")) as tx:
-        tx.lock_names([_FACT])
-        known = read_fact(tx, _FACT) or {"epoch": uuid.uuid4().hex, "highest": {}}
-        if before and before["epoch"] != known["epoch"]:
-            return str(known["epoch"])  # another process saw a loss meanwhile, and our offset may be from before it
-        # Compare only with offsets read before our message was sent: a later one may have been recorded first.
-        earlier = before["highest"] if before else {}
-        for broker, offset in offsets.items():
-            if offset <= earlier.get(broker, -1):
-                known["epoch"] = uuid.uuid4().hex
-                known["highest"][broker] = offset
-            else:
-                known["highest"][broker] = max(offset, known["highest"].get(broker, -1))
-        write_fact(tx, _FACT, known)
-    return str(known["epoch"])
-
+from jobs.backends.rocketmq_epoch import OffsetEpoch
 
 if TYPE_CHECKING:
     from jobs.backends.rocketmq_client import Consumer, Producer
@@ -66,15 +33,13 @@ def next_stop_ms(due_ms: int, now_ms: int, max_delay: timedelta) -> int:
 class RocketMq:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._place = f"{settings.brokers.rocketmq_topic}/{settings.brokers.rocketmq_group}"
-        self._store: Store | None = None
+        self._epoch = OffsetEpoch(settings, "rocketmq")
         self._writer = Reconnecting(self._new_producer, lambda producer: None)
         self._reader = Reconnecting(self._new_consumer, lambda consumer: consumer.subscribe())
 
     def epoch(self) -> str:
         with self._writer.use() as producer:
-            self._store = self._store or Store.open(self._settings)
-            return f"{self._place}/{_current_epoch(self._store, partial(_next_offsets, producer))}"
+            return self._epoch.current(partial(_next_offsets, producer))
 
     def arm(self, timers: Sequence[Timer]) -> None:
         with self._writer.use() as producer:
@@ -92,8 +57,7 @@ class RocketMq:
     def close(self) -> None:
         self._writer.close()
         self._reader.close()
-        if self._store:
-            self._store.close()
+        self._epoch.close()
 
     def _send(self, producer: "Producer", timers: Sequence[Timer]) -> None:
         now_ms, max_delay = host_ms(), self._settings.brokers.rocketmq_max_delay

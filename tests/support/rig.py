@@ -29,6 +29,7 @@ SERVERS = {
     "wheel": (None, ()),
     "rabbitmq": ("rabbitmq_server", (pytest.mark.slow,)),
     "rocketmq": ("rocketmq_server", (pytest.mark.slow, pytest.mark.namespaced)),
+    "rocketmq4": ("rocketmq_server", (pytest.mark.slow, pytest.mark.namespaced)),
 }
 
 

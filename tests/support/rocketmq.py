@@ -1,4 +1,4 @@
-"""A real RocketMQ 5 name server, broker and proxy, run from Apache's Maven artefacts.
+"""A real RocketMQ 5 name server, broker and proxy, run from Apache's Maven artefacts. It also serves `rocketmq4`.
 
 Some of its ports listen on every interface whatever the settings say, so it starts only where loopback is the only
 one. Call `libraries()` outside, where Maven can fetch, and then run the work under `namespace.isolated`.
@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 
 from closeout.errors import Unavailable
 from closeout.settings import settings_from
+from jobs.backends.rocketmq4_client import DEFAULT_LEVELS
 from jobs.backends.rocketmq_client import ProxyConnection
 from tests.support.companion import WithCompanion
 from tests.support.maven import class_path
@@ -86,6 +87,7 @@ class RocketMqServer(WithCompanion, JavaServer):
             mappedFileSizeCommitLog=16 << 20,
             mappedFileSizeTimerLog=16 << 20,
             messageIndexEnable="false",
+            messageDelayLevel=f"{DEFAULT_LEVELS} 1d",  # the 18, and one more as an owner may add
             registerNameServerPeriod=10_000,
         )
         self.create_topics()
@@ -110,7 +112,8 @@ class RocketMqServer(WithCompanion, JavaServer):
     def settings(self):
         """Settings for a topic and a group that no other test uses."""
         name = next(self.unused_topics)
-        return {"rocketmq_endpoint": self.endpoint, "brokers": {"rocketmq_topic": name, "rocketmq_group": name}}
+        addresses = {"rocketmq_endpoint": self.endpoint, "rocketmq4_name_servers": f"127.0.0.1:{self.companion.port}"}
+        return {**addresses, "brokers": {"rocketmq_topic": name, "rocketmq_group": name}}
 
     def lose_everything(self):
         """Crash, and come back with an empty disk on which the topics were made again."""

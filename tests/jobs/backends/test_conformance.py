@@ -20,7 +20,7 @@ from tests.support.servers import free_port
 from tests.support.world import SHOP
 
 SOON = 0.1
-OWN_CLOCK = ("keyspace", "rabbitmq", "rocketmq")
+OWN_CLOCK = ("keyspace", "rabbitmq", "rocketmq", "rocketmq4")
 
 
 def timer_of(order):
@@ -215,7 +215,8 @@ def test_a_burst_is_closed_in_batches_each_order_once(rig):
 @every_backend(but=("heap", "wheel"))
 def test_a_dead_server_slows_neither_the_api_nor_another_backend(make_rig, name):
     nowhere = f"127.0.0.1:{free_port()}"
-    addresses = {"redis_url": f"redis://{nowhere}", "rabbitmq_url": f"amqp://{nowhere}", "rocketmq_endpoint": nowhere}
+    addresses = {"redis_url": f"redis://{nowhere}", "rabbitmq_url": f"amqp://{nowhere}"}
+    addresses |= {"rocketmq_endpoint": nowhere, "rocketmq4_name_servers": nowhere}
     dead = make_rig(name, backends=f"{name},heap", **addresses)
     living = make_rig("heap", backends=f"{name},heap", **addresses).start()
     with pytest.raises(Unavailable, match="CLOSEOUT_"):

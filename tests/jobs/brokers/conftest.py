@@ -7,6 +7,7 @@ from closeout.errors import Unavailable
 from closeout.settings import settings_from
 from jobs.backends.rabbitmq import RabbitMq
 from jobs.backends.rocketmq import RocketMq
+from jobs.backends.rocketmq4 import RocketMq4
 from tests.support.servers import wait_for
 
 
@@ -52,6 +53,12 @@ def rabbitmq(rabbitmq_server, tmp_path):
 def rocketmq(rocketmq_server, tmp_path):
     with ExitStack() as to_close:
         yield Broker(rocketmq_server, RocketMq, tmp_path, to_close)
+
+
+@pytest.fixture
+def rocketmq4(rocketmq_server, tmp_path):
+    with ExitStack() as to_close:
+        yield Broker(rocketmq_server, RocketMq4, tmp_path, to_close)
 
 
 @pytest.fixture(params=["rabbitmq", pytest.param("rocketmq", marks=pytest.mark.namespaced)])

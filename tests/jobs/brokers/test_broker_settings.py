@@ -12,14 +12,16 @@ from closeout.settings import settings_from
 from closeout.timers.arming import Timer
 from jobs.backends.rabbitmq import RabbitMq
 from jobs.backends.rocketmq import RocketMq
+from jobs.backends.rocketmq4 import RocketMq4
 from tests.support.servers import free_port
 
 PASSWORD = "hunter2"
-both_brokers = pytest.mark.parametrize("kind", [RabbitMq, RocketMq])
+every_broker = pytest.mark.parametrize("kind", [RabbitMq, RocketMq, RocketMq4])
 
 
 def at_port(port, home):
     values = {"rabbitmq_url": f"amqp://shop:{PASSWORD}@127.0.0.1:{port}", "rocketmq_endpoint": f"127.0.0.1:{port}"}
+    values["rocketmq4_name_servers"] = f"127.0.0.1:{port}"
     return settings_from({**values, "brokers": {"timeout": "300ms"}}, home)
 
 
@@ -58,14 +60,20 @@ def test_a_wrong_rocketmq_endpoint_is_answered_with_the_right_form(endpoint, tmp
         assert "HOST:8081" in str(refusal)
 
 
-@both_brokers
+@pytest.mark.parametrize("addresses", [None, ";", "127.0.0.1", f"127.0.0.1:1;shop:{PASSWORD}@127.0.0.1:1"])
+def test_wrong_name_servers_are_answered_with_the_right_form(addresses, tmp_path):
+    for refusal in refusals(RocketMq4(settings_from({"rocketmq4_name_servers": addresses}, tmp_path))):
+        assert "HOST:9876" in str(refusal)
+
+
+@every_broker
 def test_a_port_where_nothing_listens_is_named(kind, tmp_path):
     port = free_port()
     for refusal in refusals(kind(at_port(port, tmp_path))):
         assert f"127.0.0.1:{port} does not answer" in str(refusal)
 
 
-@both_brokers
+@every_broker
 def test_a_server_that_accepts_and_stays_silent_is_given_up_on(kind, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for refusal in refusals(kind(at_port(silent.getsockname()[1], tmp_path))):

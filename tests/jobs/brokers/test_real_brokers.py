@@ -1,18 +1,27 @@
 """What holds for brokers alone, on real ones. tests/jobs/backends/ has what holds for every backend."""
 
+from contextlib import closing
+
 import pytest
 
 from closeout.clock import host_ms
 from closeout.errors import Unavailable
+from closeout.settings import settings_from
 from closeout.timers.arming import Timer
 from jobs.backends import brokers
 from jobs.backends import rabbitmq as rabbitmq_backend
+from jobs.backends.rocketmq4_client import Cluster
 from tests.support.rabbitmq import PASSWORD
-from tests.support.servers import wait_for
+from tests.support.servers import free_port, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")]
 
 DAY_MS = 86_400_000
+also_on_rocketmq4 = pytest.mark.parametrize(
+    "broker",
+    ["rabbitmq", *(pytest.param(name, marks=pytest.mark.namespaced) for name in ("rocketmq", "rocketmq4"))],
+    indirect=True,
+)
 
 
 @pytest.fixture
@@ -23,6 +32,7 @@ def arrivals(monkeypatch):
     return seen
 
 
+@also_on_rocketmq4
 def test_a_burst_of_100_000_fires_whole_in_batches_and_none_early(broker):
     backend = broker.backend()
     backend.epoch()
@@ -42,6 +52,7 @@ def test_the_broker_itself_holds_each_timer_until_it_is_due(broker, arrivals):
     assert sorted(arrivals) == timers  # each came out once, so none had to be sent round again
 
 
+@also_on_rocketmq4
 def test_a_frozen_broker_is_given_up_on_and_used_again_when_it_thaws(broker):
     backend = broker.backend(timeout="3s")
     epoch = broker.epoch_once_back(backend)
@@ -146,3 +157,31 @@ def test_rocketmq_without_the_topic_is_answered_with_the_command_that_makes_it(r
     for call in (backend.epoch, lambda: backend.poll(print, 0.1)):
         with pytest.raises(Unavailable, match=r"mqadmin updateTopic .* -t never-made -a \+message.type=DELAY"):
             call()
+
+
+@pytest.mark.namespaced
+def test_rocketmq4_reaches_a_delay_between_levels_in_hops_and_commits_what_has_fired(rocketmq4, arrivals):
+    backend = rocketmq4.backend()
+    backend.epoch()
+    timer = Timer(1, host_ms() + 7000)
+    backend.arm([timer, Timer(2, host_ms() + 30 * DAY_MS)])
+    assert rocketmq4.firings(backend, 1)[timer] >= 0
+    assert arrivals in ([timer] * 2, [timer] * 3)  # after 5 s, and then 1 s at a time
+    again = []
+    rocketmq4.backend().poll(again.extend, 0)
+    assert again == []
+
+
+@pytest.mark.namespaced
+def test_rocketmq4_reads_the_brokers_own_levels_through_whichever_name_server_answers(rocketmq4):
+    name_servers = [rocketmq4.values["rocketmq4_name_servers"], *(f"127.0.0.1:{free_port()}" for _ in range(9))]
+    settings = settings_from(rocketmq4.values | {"rocketmq4_name_servers": ";".join(name_servers)}, rocketmq4.home)
+    with closing(Cluster(settings)) as cluster:
+        levels_ms = cluster.brokers()["broker-a"].levels_ms()
+    assert (len(levels_ms), levels_ms[:2], levels_ms[-2:]) == (19, [1000, 5000], [7_200_000, DAY_MS])
+
+
+@pytest.mark.namespaced
+def test_rocketmq4_without_the_topic_is_answered_with_the_command_that_makes_it(rocketmq4):
+    with pytest.raises(Unavailable, match=r"mqadmin updateTopic .* -t never-made$"):
+        rocketmq4.backend(rocketmq_topic="never-made").epoch()
