@@ -27,6 +27,7 @@ from closeout.settings.model import BACKENDS
 from closeout.shop.delivery.queue import failing_delivery
 from closeout.shop.delivery.webhooks import DeliveryOutcome
 from closeout.store import Tx
+from closeout.store.sql import among
 from closeout.store.tables.ledger import ledger
 from closeout.store.tables.orders import State, attempts, delivery_log, events
 from closeout.store.tables.reconcile import statements
@@ -38,6 +39,10 @@ _ANSWERS = {
     DeliveryOutcome.ACCEPTED: N_("The shop accepted %(type)s."),
     DeliveryOutcome.REFUSED: N_("The shop answered %(type)s with a refusal."),
     DeliveryOutcome.FAILED: N_("Sending %(type)s to the shop failed. %(cause)s"),
+    DeliveryOutcome.ALREADY_DONE: N_("The shop's database already showed the change, so %(type)s was not needed."),
+    DeliveryOutcome.IN_PART: N_("The shop had closed the order, and reopened it so that it can be marked paid."),
+    DeliveryOutcome.UNPROVEN: N_("The shop accepted %(type)s, but its database still showed the order as closed."),
+    DeliveryOutcome.LEFT_TO_PERSON: N_("There is no way to send %(type)s to the shop, so it was left to a person."),
 }
 _FAILED_OFTEN = N_("Sending %(type)s to the shop failed %(count)s times, last at %(time)s. %(cause)s")
 _TIMEOUTS = ("order.closed", "order.completed")
@@ -80,15 +85,15 @@ def _timers(tx: Tx, reader: Reader, order: Order, rows: Sequence[AuditRow]) -> I
 
 def _deliveries(tx: Tx, reader: Reader, order: Order) -> Iterator[TimelineItem]:
     query = select(delivery_log, events.c.type).join_from(delivery_log, events, events.c.id == delivery_log.c.event_id)
-    query = query.where(delivery_log.c.order_id == order.id, delivery_log.c.outcome != DeliveryOutcome.BY_HAND.value)
+    query = query.where(delivery_log.c.order_id == order.id, among(delivery_log.c.outcome, _ANSWERS))
     tries = tx.conn.execute(query.order_by(delivery_log.c.id.desc()).limit(MOST_ROWS)).all()[::-1]
     for _, alike in groupby(tries, lambda one: (one.event_id, one.outcome, one.cause, one.status)):
         first, *others = alike
         places = {
             "type": reader.label(EVENTS, first.type),
-            "cause": cause_of(reader, first.cause, {"status": first.status}),
+            "cause": cause_of(reader, first.cause, {"status": first.status, **(first.cause_params or {})}),
         }
-        if others:
+        if others and first.outcome == DeliveryOutcome.FAILED:
             words = reader.say(_FAILED_OFTEN, places | {"count": len(others) + 1, "time": reader.time(others[-1].at)})
         else:
             words = reader.say(_ANSWERS[first.outcome], places)

@@ -151,7 +151,8 @@ def check_shop_database(store: Store, name: str) -> str:
 
 def check_shop(store: Store) -> str:
     if store.settings.shop_url is None:
-        return "no endpoint is set, so events are only kept in the feed"
+        acting = ", ".join(store.settings.sources_with_actions)
+        return "no endpoint is set, so events are only kept in the feed" + (acting and f"; {acting} has its actions")
     answer = send_test_event(store)
     if answer.outcome == DeliveryOutcome.FAILED:
         raise Unavailable(

@@ -7,7 +7,7 @@ reopen are handled here too, and so is the chore that reviews old holds.
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from closeout.clock import rfc3339, to_ms
 from closeout.errors import Conflict, Invalid
@@ -20,7 +20,16 @@ from closeout.orders.attempts import (
     store_attempts,
     unqueue_attempts,
 )
-from closeout.orders.cases import CaseKind, NewCase, end_cases_of_orders, open_cases
+from closeout.orders.cases import (
+    IS_OPEN,
+    CaseKind,
+    NewCase,
+    Resolution,
+    end_cases,
+    end_cases_of_orders,
+    find_cases,
+    open_cases,
+)
 from closeout.orders.collection import start_collection
 from closeout.orders.creation import claim_early_money
 from closeout.orders.evaluation import evaluate_orders, set_write_off, shortfall_minor
@@ -33,7 +42,9 @@ from closeout.orders.verdicts import deadline_on_reopening, paid_in_full_at
 from closeout.services.accounts import check_account
 from closeout.services.audit.log import AuditEntry
 from closeout.store import Actor, Store, Tx
-from closeout.store.tables.orders import CloseReason, Late, State, Wait, attempts, orders
+from closeout.store.sql import among
+from closeout.store.tables.cases import cases
+from closeout.store.tables.orders import CloseReason, Late, State, Wait, attempts, deliveries, events, orders
 
 
 def audit_entry(action: str, reason: str | None = None, note: str | None = None, **detail: object) -> AuditEntry:
@@ -94,6 +105,21 @@ def close_now(tx: Tx, locked: Sequence[Order], reason: CloseReason, entry: Audit
         change(tx, ids, state, transition.as_closed(reason), entry, event=EventType.CLOSED)
     queue_attempts(tx, [order.id for order in locked if order.has_attempts])
     evaluate_orders(tx, [order.id for order in locked])
+
+
+def undo_close(tx: Tx, order: Order, timer: transition.Values, entry: AuditEntry) -> None:
+    """Put a closed order back as it was, because the shop never closed it. The caller must then evaluate it.
+
+    `timer` arms the order, or puts it on hold.
+    """
+    # The events queued behind the close resulted from it, so drop them too. A timer's did not, and fires only once.
+    is_timer = exists().where(events.c.id == deliveries.c.event_id, events.c.type == EventType.TIMER.value)
+    tx.conn.execute(deliveries.delete().where(deliveries.c.order_id == order.id, ~is_timer))
+    owed = among(cases.c.kind, [CaseKind.REFUND_DUE.value, CaseKind.PAID_BUT_CLOSED.value])
+    its_own = find_cases(tx, cases.c.order_no == order.order_no, owed, IS_OPEN)
+    end_cases(tx, [case.id for case in its_own], Resolution.WITHDRAWN)
+    change(tx, [order.id], order.state, {**transition.as_before_the_close(), **timer}, entry, undoes=True)
+    unqueue_attempts(tx, [order.id])
 
 
 def hold(tx: Tx, order: Order, note: str | None = None, review_at: datetime | None = None) -> None:
@@ -207,7 +233,7 @@ def needs_new_deadline(tx: Tx, order: Order) -> bool:
 
 
 def reopen(tx: Tx, order: Order, note: str, deadline: datetime | None = None) -> None:
-    """Reopen a closed order. If the shop receives webhooks, ask it first, because it has released the stock."""
+    """Reopen a closed order. If the shop listens, ask it first, because it has released the stock."""
     if order.state != State.CLOSED:
         raise wrong_state(order)
     if order.late == Late.ASKED:
@@ -221,7 +247,7 @@ def reopen(tx: Tx, order: Order, note: str, deadline: datetime | None = None) ->
             field="deadline",
             order_no=order.order_no,
         )
-    if shop_listens(tx):
+    if shop_listens(tx, order.source):
         asked = {"late": Late.ASKED.value, "reopen_by": tx.actor.name, "reopen_deadline": deadline}
         entry = audit_entry("order.reopen_requested", "person", note)
         change(tx, [order.id], order.state, asked, entry, event=EventType.REOPEN_REQUESTED)

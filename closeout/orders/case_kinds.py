@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from closeout.language import N_
-from closeout.orders.cases import Act, Case, CaseKind
+from closeout.orders.cases import IN_SHOP, Act, Case, CaseKind
 from closeout.orders.model import LIVE, Order
-from closeout.store.tables.orders import State
+from closeout.settings.actions import ActionName
+from closeout.store.tables.orders import Late, State
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,6 +50,20 @@ def _shop_is_no_longer_misinformed(case: Case, order: Order) -> bool:
         case "refund_due":
             return bool(order.paid_minor >= case.params["told_minor"])
     return _is_covered(order) or not is_closed
+
+
+def _shop_closed_it_itself(case: Case, order: Order) -> bool:
+    """Return whether the shop refused a close only because its own timer was first, as its row has since shown."""
+    return case.params.get("type") == "order.closed" and order.source is not None and order.closed_by == order.source
+
+
+def _shop_has_nothing_to_do(case: Case, order: Order) -> bool:
+    match case.params["action"]:
+        case ActionName.CLOSE:
+            return order.state != State.CLOSED or order.late == Late.ASKED
+        case ActionName.REOPEN:
+            return order.late != Late.ASKED
+    return order.state in (State.PENDING, State.CLOSED)
 
 
 _REFUND = N_(
@@ -99,6 +114,13 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
         words={
             None: (N_("The shop holds %(amount)s for an order that is closed. A person must decide."), _REVIEW),
             "watched": _CLOSED_BY_THE_SHOP,
+            IN_SHOP: (
+                N_("The shop holds %(amount)s for an order that is closed, and has not reopened it."),
+                N_(
+                    "If you can still supply the order, reopen it in the shop: the case then ends by itself."
+                    " If not, refund the buyer and record the refund here."
+                ),
+            ),
             "asked": (
                 N_(
                     "The shop holds %(amount)s for an order that is closed, and has been asked"
@@ -271,7 +293,7 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
     CaseKind.SHOP_REFUSED: CaseDefinition(
         title=N_("Shop refused"),
         acts=(Act.RELEASE, Act.REOPEN, Act.FORCE_CLOSE),
-        has_lapsed=_never_lapses,
+        has_lapsed=_shop_closed_it_itself,
         words={
             None: (
                 N_(
@@ -282,6 +304,36 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
                     "Look the order up in the shop. If it was paid, have the shop report the payment."
                     " Then release the hold, or force the close."
                 ),
+            ),
+        },
+    ),
+    CaseKind.SHOP_ACTION: CaseDefinition(
+        title=N_("To do in the shop"),
+        acts=(Act.FORCE_CLOSE,),
+        has_lapsed=_shop_has_nothing_to_do,
+        words={
+            None: (
+                N_("The order is closed here, but Closeout has no way to close it in the shop."),
+                N_("Cancel the order in the shop, so that its stock is released. The case then ends by itself."),
+            ),
+            ActionName.MARK_PAID: (
+                N_("The order is paid, but Closeout has no way to mark it paid in the shop."),
+                N_("Mark the order paid in the shop, before the shop cancels it. The case then ends by itself."),
+            ),
+            ActionName.REOPEN: (
+                N_("The order is to be reopened, but it is still closed in the shop."),
+                N_("Reopen the order in the shop, if you can still supply it. It then reopens here too."),
+            ),
+            "reopen_and_mark_paid": (
+                N_("The order is paid, but the shop has closed it as unpaid."),
+                N_(
+                    "If you can still supply the order, reopen it in the shop and mark it paid there: the case then"
+                    " ends by itself. If not, force the close and refund the buyer."
+                ),
+            ),
+            ActionName.COMPLETE: (
+                N_("The order is completed here, but Closeout has no way to complete it in the shop."),
+                N_("Mark the order as received in the shop. The case then ends by itself."),
             ),
         },
     ),

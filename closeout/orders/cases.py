@@ -38,6 +38,7 @@ class CaseKind(StrEnum):
     STATEMENT_GAP = "statement_gap"
     SOURCE_CONFLICT = "source_conflict"
     UNCOLLECTED = "uncollected"  # the order was shipped unpaid, and its money has not come
+    SHOP_ACTION = "shop_action"  # a change that a person must make in the shop, which has no route for it
     TAKEN_BACK = "taken_back"  # an event sent to the shop relied on money that has since been taken back
     PAYOUT_MISMATCH = "payout_mismatch"
     PAYOUT_MISSING = "payout_missing"
@@ -108,6 +109,7 @@ class Case(NamedTuple):
     covers: list[int] | None
 
 
+IN_SHOP = "in_shop"  # the cause of a `paid_but_closed` case whose order a person must reopen in the shop
 IS_OPEN = cases.c.resolved_at.is_(None)
 
 _OF_ORDERS = Prepared(select(cases).where(among_param(cases.c.order_no, "numbers")).order_by(cases.c.id))

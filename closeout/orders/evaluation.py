@@ -73,7 +73,7 @@ def evaluate_orders(
     if not evaluated:
         return {}
     entries = entries_of_orders(tx, [order.order_no for order in evaluated])
-    listens = any(order.closed_at for order in evaluated) and shop_listens(tx)
+    listening = {source for source in {one.source for one in evaluated if one.closed_at} if shop_listens(tx, source)}
     verdicts: dict[str, Verdict] = {}
     alike: defaultdict[tuple[Verdict, str, int], list[Order]] = defaultdict(list)
     for n, order in enumerate(evaluated):
@@ -81,6 +81,7 @@ def evaluate_orders(
         if order.watched:
             evaluated[n] = _follow_stages(tx, order, balance)
             continue
+        listens = order.source in listening
         evaluated[n] = _follow_stages(tx, _with_write_off(tx, order, balance, listens=listens), balance)
         if verdict := verdict_for(evaluated[n], balance, tx.now, shop_listens=listens):
             verdicts[order.order_no] = Verdict.REVIEW if withhold and withhold(order, verdict) else verdict

@@ -10,7 +10,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Text, bindparam, select
+from sqlalchemy import BigInteger, Boolean, ColumnElement, Text, bindparam, func, select
 
 from closeout.clock import rfc3339, to_ms
 from closeout.orders.instalments import schedule_of
@@ -19,7 +19,7 @@ from closeout.orders.pauses import EVERYTHING, pauses_in_force
 from closeout.store import Store, Tx
 from closeout.store.facts import read_fact, write_fact
 from closeout.store.prepared import Prepared
-from closeout.store.sql import NOW, RandomId, among_ids
+from closeout.store.sql import NOW, RandomId, among_ids, among_param
 from closeout.store.tables.orders import SNAPSHOT, Wait, deliveries, events, orders
 from closeout.store.transaction import Actor
 
@@ -48,6 +48,14 @@ _URGENT = (
 )
 _SHOP_FACT = "shop_listens"
 
+
+def is_from_sources(order_id: ColumnElement[int]) -> ColumnElement[bool]:
+    """Return the condition that an order is from one of the sources in the parameter "sources"."""
+    # Selected by its key, so that no planner starts from the sources' orders, which have no index.
+    source = select(func.coalesce(orders.c.source, "")).where(orders.c.id == order_id).scalar_subquery()
+    return among_param(source, "sources")
+
+
 _INSERT = events.insert().from_select(
     ["public_id", "type", "at", "refund_due_minor", "details", "order_id", *SNAPSHOT],
     select(
@@ -61,13 +69,12 @@ _INSERT = events.insert().from_select(
     ).where(among_ids(orders.c.id, "ids")),
 )
 _EMIT, _EMIT_RETURNING = Prepared(_INSERT), Prepared(_INSERT, read=[events.c.id])
-_QUEUE = Prepared(
-    deliveries.insert().from_select(
-        ["event_id", "order_id", "next_at", "urgent"],
-        select(events.c.id, events.c.order_id, events.c.at, bindparam("is_urgent", type_=Boolean)).where(
-            among_ids(events.c.id, "ids")
-        ),
-    )
+_TO_QUEUE = select(events.c.id, events.c.order_id, events.c.at, bindparam("is_urgent", type_=Boolean)).where(
+    among_ids(events.c.id, "ids")
+)
+_QUEUE, _QUEUE_FOR_SOURCES = (
+    Prepared(deliveries.insert().from_select(["event_id", "order_id", "next_at", "urgent"], query))
+    for query in (_TO_QUEUE, _TO_QUEUE.where(is_from_sources(events.c.order_id)))
 )
 
 
@@ -79,7 +86,7 @@ def emit(
     refund_due_minor: int | None = None,
     details: Mapping[str, object] | None = None,
 ) -> None:
-    """Write an event for each of these locked orders, with a snapshot of the order, and queue any webhooks.
+    """Write an event for each of these locked orders, with a snapshot of the order, and queue its delivery.
 
     `details` are further fields of the event's `data`.
     """
@@ -92,17 +99,21 @@ def emit(
     }
     if shop_listens(tx):
         _QUEUE.run(tx.conn, ids=_EMIT_RETURNING.column(tx.conn, **values), is_urgent=event_type in _URGENT)
+    elif sources := tx.settings.sources_with_actions:
+        ids = _EMIT_RETURNING.column(tx.conn, **values)
+        _QUEUE_FOR_SOURCES.run(tx.conn, ids=ids, is_urgent=event_type in _URGENT, sources=sources)
     else:
         _EMIT.run(tx.conn, **values)
 
 
-def shop_listens(tx: Tx) -> bool:
-    """Return whether the shop receives webhooks.
+def shop_listens(tx: Tx, source: str | None = None) -> bool:
+    """Return whether an order's events are delivered: as webhooks, or by the actions of its `source`.
 
     The database is consulted too, because a command that cron runs without the servers' environment must still queue
     them.
     """
-    return tx.settings.shop_url is not None or bool(read_fact(tx, _SHOP_FACT))
+    settings = tx.settings
+    return settings.shop_url is not None or source in settings.sources_with_actions or bool(read_fact(tx, _SHOP_FACT))
 
 
 def publish_shop_setting(store: Store) -> None:
@@ -113,7 +124,7 @@ def publish_shop_setting(store: Store) -> None:
 
 Document = dict[str, Any]
 
-_UNCHANGING = ("order_no", "currency", "created_at", "policy", "account", "metadata", "pay_on_delivery")
+_UNCHANGING = ("order_no", "currency", "created_at", "policy", "account", "metadata", "pay_on_delivery", "source")
 SELECT_EVENTS = select(events, *(orders.c[name] for name in _UNCHANGING)).join_from(
     events, orders, orders.c.id == events.c.order_id
 )

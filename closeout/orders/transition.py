@@ -153,8 +153,8 @@ def as_closed(reason: CloseReason, by: object = ACTOR) -> Values:
     return closed | ({"kept_minor": _FORFEITED} if reason == CloseReason.UNPAID else {})
 
 
-def as_before_the_close(tx: Tx) -> Values:
-    return {**_NOT_CLOSED, "state": orders.c.ended_state, "deadline": orders.c.ended_deadline, **on_hold(tx)}
+def as_before_the_close() -> Values:
+    return {**_NOT_CLOSED, "state": orders.c.ended_state, "deadline": orders.c.ended_deadline}
 
 
 def _update(values: Values, which: ColumnElement[bool] = GIVEN) -> Update:

@@ -3,14 +3,14 @@
 They are applied again on every change of money or state.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 
 from closeout.movements import Kind
 from closeout.orders.case_kinds import KINDS
-from closeout.orders.cases import Case, CaseKind, NewCase
+from closeout.orders.cases import IN_SHOP, Case, CaseKind, NewCase
 from closeout.orders.forced import was_forced_before
 from closeout.orders.instalments import covered_by, deadline_after, due_total_minor
 from closeout.orders.ledger.entries import Balance, Entry
@@ -106,8 +106,15 @@ def wanted_cases(order: Order, entries: Sequence[Entry], cases: Sequence[Case]) 
         for new in _called_for(order, balance, currency):
             amount_minor = _undecided_minor(order, new, balance, cases)
             if amount_minor > 0:
-                wanted.append(replace(new, amount_minor=amount_minor))
+                wanted.append(replace(new, amount_minor=amount_minor, params=_params_of(new, cases)))
     return wanted
+
+
+def _params_of(new: NewCase, cases: Sequence[Case]) -> Mapping[str, object]:
+    """Return a case's parameters. A request to reopen that has been left to a person stays with them."""
+    is_asked = new.params.get("cause") == Late.ASKED
+    is_left = is_asked and any(case.params.get("cause") == IN_SHOP and not case.resolved_at for case in cases)
+    return {"cause": IN_SHOP} if is_left else new.params
 
 
 def refunded_beyond_payment(order: Order, balance: Balance) -> int:

@@ -118,17 +118,19 @@ def _headers(headers: dict[str, Template]) -> dict[str, Template]:
     for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name):
             raise ValueError(f"{name!r} cannot be the name of a header")
+        if name.lower() == "host" and value.placeholders:
+            raise ValueError("Host cannot have a placeholder")
         if not (value.fixed_text.isascii() and value.fixed_text.isprintable()):
             raise ValueError(f"{name} must be one line of ASCII")
     return headers
 
 
-def _templates_in(value: object) -> Iterator[Template]:
+def _templates_in(name: str, value: object) -> Iterator[tuple[str, Template]]:
     if isinstance(value, Template):
-        yield value
+        yield name, value
     elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _templates_in(inner)
+        for key, inner in value.items() if isinstance(value, dict) else ((name, one) for one in value):
+            yield from _templates_in(key, inner)
 
 
 _Fields = dict[str, Annotated[Template, PlainValidator(_template)]]
@@ -143,10 +145,14 @@ class Action(Section):
     form: _Fields | None = None
 
     @property
+    def templates(self) -> list[tuple[str, Template]]:
+        """Every piece of text in the request, with the key that it stands under."""
+        return list(_templates_in("", [self.url, self.query, self.headers, self.json_body, self.form]))
+
+    @property
     def columns(self) -> set[str]:
         """The columns of the `orders` query that the placeholders name."""
-        templates = _templates_in([self.url, self.query, self.headers, self.json_body, self.form])
-        return {one.name for template in templates for one in template.placeholders} - set(ORDER_FIELDS)
+        return {one.name for _, template in self.templates for one in template.placeholders} - set(ORDER_FIELDS)
 
     @model_validator(mode="after")
     def _has_one_body(self) -> Self:

@@ -55,6 +55,10 @@ class Settings(Section):
     def has_gateway(self, account: str | None) -> bool:
         return account in self.accounts and self.accounts[account].gateway is not None
 
+    @property
+    def sources_with_actions(self) -> tuple[str, ...]:
+        return tuple(name for name, source in self.sources.items() if source.actions.given)
+
     @field_validator("backends")
     @classmethod
     def _known_backends_and_scan(cls, names: tuple[str, ...]) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from sqlalchemy import BigInteger, bindparam, select, tuple_
 
 from closeout.clock import to_ms
 from closeout.orders.model import BATCH
-from closeout.shop.delivery.queue import anything_ready
+from closeout.shop.delivery.queue import anything_ready, shares_of
 from closeout.shop.sources.polling import catch_up
 from closeout.shop.sources.shards import configured_sources
 from closeout.store import Actor, Store, Tx
@@ -102,7 +102,7 @@ def sweep(
 
 def _deliver(store: Store) -> set[int]:
     with store.read() as tx:
-        if not anything_ready(tx):
+        if not any(anything_ready(tx, share) for share in shares_of(store.settings)):
             return set()
     from closeout.shop.delivery.worker import deliver_now  # most passes from cron have no use for an HTTP client
 

@@ -11,7 +11,7 @@ from closeout.orders.events import publish_shop_setting
 from closeout.orders.model import BATCH
 from closeout.services.notify.sending import send_due
 from closeout.services.tasks import ANY_TASK
-from closeout.shop.delivery.queue import ANY_DELIVERY
+from closeout.shop.delivery.queue import ANY_DELIVERY, shares_of
 from closeout.shop.delivery.worker import DeliveryWorker
 from closeout.shop.sources.polling import Poller
 from closeout.store import Store
@@ -42,10 +42,16 @@ def _scan(process: Process) -> Iterator[Loop]:
 
 def _deliveries(process: Process) -> Iterator[Loop]:
     publish_shop_setting(process.store)
-    if process.settings.shop_url:
-        worker = DeliveryWorker(process.store)
+    for share in shares_of(process.settings):
+        worker = DeliveryWorker(process.store, share)
         close, wait = partial(worker.close, wait_seconds=2), process.work_poller.watch(ANY_DELIVERY).wait
-        yield Loop("deliveries", worker.step, 0.2, close, wait_while_idle=wait)
+        yield Loop(
+            f"actions of {share.source}" if share.source else "deliveries",
+            worker.step,
+            0.2,
+            close,
+            wait_while_idle=wait,
+        )
 
 
 def _gateways(process: Process) -> Iterator[Loop]:

@@ -8,12 +8,13 @@ import click
 
 from closeout.errors import Refusal
 from closeout.money import format_money
+from closeout.settings.actions import ActionName
 from closeout.shop.sources import acting
 from closeout.shop.sources.checking import SourceCheck, check_source
 from closeout.shop.sources.polling import Failures, catch_up
 from closeout.shop.sources.shards import ConfiguredSource, Shard
 from closeout.shop.sources.status import SourceStatus, source_status
-from closeout.store import Actor
+from closeout.store import Actor, Store
 from webapp.cli.context import json_option, open_store, progress_bar
 
 _NAMED_SHARDS = 3
@@ -103,6 +104,24 @@ def _preview_lines(status: SourceStatus) -> Iterator[str]:
     yield f"To do that{once}: closeout source take-over {name} --approve {found.orders}"
 
 
+def _action_lines(store: Store, shop: ConfiguredSource, order_no: str | None) -> Iterator[str]:
+    from closeout.shop.delivery.preview import preview_actions
+
+    for name, example, request, problem in preview_actions(store, shop, order_no):
+        yield (
+            f"\n{name}, as it would be sent for order {example}:" if example else f"\n{name}: no order to show it for."
+        )
+        if problem:
+            yield f"  {problem}"
+        if request:
+            yield f"  {request.method} {request.url}"
+            yield from (f"  {header}: {value}" for header, value in request.headers.items())
+            yield from ("", f"  {request.body}") if request.body else ()
+    if missing := [name for name in ActionName if name not in shop.source.actions.given]:
+        instead = "the shop gets the event as a webhook" if store.settings.shop_url else "a person gets a case"
+        yield f"\nThere is no action for {', '.join(missing)}: {instead} instead."
+
+
 def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -163,10 +182,13 @@ def sync(name: str) -> None:
 
 @source.command()
 @click.argument("name")
-def preview(name: str) -> None:
-    """Read the source, and say what acting does by itself and what taking over the backlog would do."""
+@click.option("--order", "order_no", metavar="ORDER_NO", help="Show the actions' requests for this order.")
+def preview(name: str, order_no: str | None) -> None:
+    """Read the source, and say what acting and taking over the backlog would do, and with which requests."""
     status, failures = _read(name)
     _echo(_preview_lines(status))
+    if status.shop.source.actions.given:
+        _echo(_action_lines(open_store(), status.shop, order_no))
     _refuse(failures.items())
 
 

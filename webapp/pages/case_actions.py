@@ -10,7 +10,6 @@ from closeout.backoffice.casework.resolutions import record_refund
 from closeout.errors import Invalid
 from closeout.money import format_money
 from closeout.orders.cases import get_case
-from closeout.orders.events import shop_listens
 from closeout.services.permissions import Permission
 from webapp.pages.order_actions import skips_gateway
 from webapp.pages.shell import _, actor, done, inputs, page_blueprint, requires
@@ -105,7 +104,7 @@ def reopen(case_id: int) -> ResponseReturnValue:
     deadline = inputs.deadline() if "minutes" in request.form or "deadline" in request.form else None
     with store().write(actor()) as tx:
         resolutions.reopen(tx, _decision(case_id), deadline)
-        following, asked = current_case(tx, case_id), shop_listens(tx)
+        following, asked = current_case(tx, case_id), resolutions.asks_shop_to_reopen(tx, case_id)
     return _show(
         following.id, _("The shop is being asked to reopen the order.") if asked else _("The order was reopened.")
     )

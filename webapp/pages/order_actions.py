@@ -82,7 +82,7 @@ def reopen() -> ResponseReturnValue:
     with _changing() as (tx, order):
         has_deadline = inputs.text("minutes") or inputs.text("deadline")
         actions.reopen(tx, order, inputs.note(), inputs.deadline() if has_deadline else None)
-        asked = shop_listens(tx)
+        asked = shop_listens(tx, order.source)
     asking = _("The shop is being asked whether it still has the stock. The order reopens if it agrees.")
     return done(asking if asked else _("The order is open again."), order_url(order.order_no))
 

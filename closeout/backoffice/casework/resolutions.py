@@ -56,9 +56,15 @@ def release(tx: Tx, decision: Decision) -> None:
         actions.release(tx, order, decision.reason)
 
 
+def asks_shop_to_reopen(tx: Tx, case_id: int) -> bool:
+    """Return whether reopening a case's order waits for the shop's answer."""
+    order = order_of(tx, get_case(tx, case_id))
+    return shop_listens(tx, order.source if order else None)
+
+
 def reopen(tx: Tx, decision: Decision, deadline: datetime | None = None) -> None:
     """Reopen a case's order, or ask the shop to. An order that is not paid in full needs `deadline`."""
-    asks_shop = shop_listens(tx)
+    asks_shop = asks_shop_to_reopen(tx, decision.case_id)
     if (taken := begin_decision(tx, decision, Act.REOPEN, {"asked": asks_shop})) and (order := taken[1]):
         # Leave the case unresolved while the shop is asked, since the money is still owed if it refuses.
         if not asks_shop:

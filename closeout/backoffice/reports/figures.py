@@ -129,7 +129,8 @@ def _steps(start: datetime) -> Iterator[Select[*tuple[Any, ...]]]:
     ended_or_paid = audit.c.after.in_([State.PAID.value, State.CLOSED.value])
     is_payment = audit.c.action == "order.paid"  # an order that was shipped unpaid keeps its state
     yield logged(case((is_payment, State.PAID.value), else_=audit.c.after), audit.c.at).where(
-        is_payment | ((audit.c.before != audit.c.after) & ended_or_paid), audit.c.action != "order.close_refused"
+        is_payment | ((audit.c.before != audit.c.after) & ended_or_paid),
+        audit.c.action.not_in(["order.close_refused", "order.close_withdrawn"]),
     )
     yield logged(literal("reopened"), audit.c.at).where(audit.c.action == "order.reopened", ~audit.c.routine)
 

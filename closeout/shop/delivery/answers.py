@@ -4,25 +4,24 @@ from collections.abc import Sequence
 from datetime import timedelta
 from enum import StrEnum
 
-from sqlalchemy import bindparam, exists, func, select
+from sqlalchemy import bindparam, func, select
 
 from closeout.errors import Conflict
-from closeout.orders.actions import shop_agreed_to_reopen, shop_refused_to_reopen
+from closeout.orders.actions import shop_agreed_to_reopen, shop_refused_to_reopen, undo_close
 from closeout.orders.attempts import unqueue_attempts
-from closeout.orders.cases import IS_OPEN, CaseKind, NewCase, Resolution, end_cases, find_cases, open_cases
+from closeout.orders.cases import CaseKind, NewCase, open_cases
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.events import ALARM_EVENTS, EventType
 from closeout.orders.model import LIVE, Order, orders_by_id
-from closeout.orders.transition import as_before_the_close, change, on_hold
+from closeout.orders.transition import change, on_hold
 from closeout.retries import DEFAULT_BACKOFF
 from closeout.services.audit import log as audit
-from closeout.shop.delivery.queue import LEASE, Delivery, bring_forward, failing_delivery
+from closeout.shop.delivery.queue import LEASE, Delivery, bring_forward, failing_delivery, give_back
 from closeout.shop.delivery.webhooks import DeliveryOutcome, ShopAnswer
 from closeout.store import Tx
 from closeout.store.bulk import insert_rows
 from closeout.store.sql import among
-from closeout.store.tables.cases import cases
-from closeout.store.tables.orders import CloseReason, deliveries, delivery_log, events
+from closeout.store.tables.orders import CloseReason, deliveries, delivery_log
 
 
 def shop_refused(tx: Tx, order: Order, delivery: Delivery) -> None:
@@ -36,7 +35,8 @@ def shop_refused(tx: Tx, order: Order, delivery: Delivery) -> None:
     kind = CaseKind.SHOP_REFUSED
     open_cases(tx, [NewCase(kind, order.order_no, order.order_no, amount_minor, order.currency, detail)])
     if _is_our_current_close(order, delivery):
-        _undo_close(tx, order, audit.AuditEntry("order.close_refused", reason=kind, detail=detail))
+        undo_close(tx, order, on_hold(tx), audit.AuditEntry("order.close_refused", reason=kind, detail=detail))
+        evaluate_orders(tx, [order.id])
     elif order.state in LIVE:
         change(tx, [order.id], order.state, on_hold(tx), audit.AuditEntry("order.held", reason=kind, detail=detail))
         unqueue_attempts(tx, [order.id])
@@ -50,18 +50,6 @@ def _is_our_current_close(order: Order, delivery: Delivery) -> bool:
         and order.closed_at == delivery.closed_at
         and order.close_reason != CloseReason.CANCELLED
     )
-
-
-def _undo_close(tx: Tx, order: Order, why: audit.AuditEntry) -> None:
-    # The events queued behind the close resulted from it, so drop them too. A timer's did not, and fires only once.
-    is_timer = exists().where(events.c.id == deliveries.c.event_id, events.c.type == EventType.TIMER.value)
-    tx.conn.execute(deliveries.delete().where(deliveries.c.order_id == order.id, ~is_timer))
-    owed = among(cases.c.kind, [CaseKind.REFUND_DUE.value, CaseKind.PAID_BUT_CLOSED.value])
-    its_own = find_cases(tx, cases.c.order_no == order.order_no, owed, IS_OPEN)
-    end_cases(tx, [case.id for case in its_own], Resolution.WITHDRAWN)
-    change(tx, [order.id], order.state, as_before_the_close(tx), why, undoes=True)
-    unqueue_attempts(tx, [order.id])
-    evaluate_orders(tx, [order.id])
 
 
 Answered = tuple[Delivery, ShopAnswer]
@@ -90,14 +78,15 @@ def record_answers(tx: Tx, answered: Sequence[Answered]) -> None:
     }.values()
     insert_rows(tx.conn, delivery_log, [_log_row(tx, *pair) for pair in live])
     _put_off(tx, [pair for pair in live if pair[1].outcome == DeliveryOutcome.FAILED], failures)
-    done = [pair for pair in live if pair[1].outcome != DeliveryOutcome.FAILED]
+    give_back(tx, [delivery.event_id for delivery, answer in live if answer.outcome == DeliveryOutcome.IN_PART])
+    done = [pair for pair in live if pair[1].outcome not in (DeliveryOutcome.FAILED, DeliveryOutcome.IN_PART)]
     tx.conn.execute(
         deliveries.delete().where(among(deliveries.c.event_id, [delivery.event_id for delivery, _ in done]))
     )
     if recovered := [delivery.order_id for delivery, _ in done if failures[delivery.event_id]]:
         bring_forward(tx, recovered)
     for delivery, answer in done:
-        if delivery.order_id in locked:
+        if _has_consequences(delivery, answer):
             _apply_answer(tx, locked[delivery.order_id], delivery, answer)
 
 
@@ -145,7 +134,7 @@ def _asks_to_reopen(delivery: Delivery) -> bool:
 def _has_consequences(delivery: Delivery, answer: ShopAnswer) -> bool:
     if answer.outcome == DeliveryOutcome.REFUSED:
         return delivery.document["type"] not in ALARM_EVENTS
-    return answer.outcome == DeliveryOutcome.ACCEPTED and _asks_to_reopen(delivery)
+    return answer.outcome in (DeliveryOutcome.ACCEPTED, DeliveryOutcome.ALREADY_DONE) and _asks_to_reopen(delivery)
 
 
 def _apply_answer(tx: Tx, order: Order, delivery: Delivery, answer: ShopAnswer) -> None:
@@ -170,7 +159,7 @@ def _put_off(tx: Tx, failed: Sequence[Answered], failures: dict[int, int]) -> No
         failures=deliveries.c.failures + 1,
         failed_since=func.coalesce(deliveries.c.failed_since, tx.now_ms),
     )
-    causes = [{"failed_id": p.event_id, "cause": a.cause, "cause_params": {"status": a.status}} for p, a in failed]
+    causes = [{"failed_id": p.event_id, "cause": a.cause, "cause_params": _params(a)} for p, a in failed]
     tx.conn.execute(counted, causes)
     audit.record_all(tx, [_first_failure(*pair) for pair in failed if not failures[pair[0].event_id]])
 
@@ -182,10 +171,15 @@ def _retry_wait(answer: ShopAnswer, failures: int) -> timedelta:
 
 def _first_failure(delivery: Delivery, answer: ShopAnswer) -> audit.AuditEntry:
     event = delivery.document
-    detail = {"event": event["id"], "type": event["type"], "status": answer.status}
+    detail = {"event": event["id"], "type": event["type"], **_params(answer)}
     return audit.AuditEntry("delivery.failed", event["data"]["order_no"], answer.cause, detail)
 
 
 def _log_row(tx: Tx, delivery: Delivery, answer: ShopAnswer) -> dict[str, object]:
     where = {"event_id": delivery.event_id, "order_id": delivery.order_id, "at": tx.now_ms}
-    return where | {"outcome": answer.outcome.value, "status": answer.status, "cause": answer.cause}
+    why = {"cause": answer.cause, "cause_params": answer.params}
+    return where | why | {"outcome": answer.outcome.value, "status": answer.status}
+
+
+def _params(answer: ShopAnswer) -> dict[str, object]:
+    return {"status": answer.status, **(answer.params or {})}

@@ -10,8 +10,19 @@ from http import HTTPStatus
 from typing import NamedTuple, Self
 
 from closeout.shop.delivery.answers import record_answers
-from closeout.shop.delivery.queue import Delivery, DeliveryLane, anything_ready, claim, give_back, throttle
-from closeout.shop.delivery.webhooks import DeliveryOutcome, ShopAnswer, WebhookClient
+from closeout.shop.delivery.client import ShopClient
+from closeout.shop.delivery.queue import (
+    EVERY_DELIVERY,
+    Delivery,
+    DeliveryLane,
+    Share,
+    anything_ready,
+    claim,
+    give_back,
+    shares_of,
+    throttle,
+)
+from closeout.shop.delivery.webhooks import DeliveryOutcome, ShopAnswer
 from closeout.store import Actor, Store
 
 MAX_IN_FLIGHT = 400  # in each lane
@@ -33,13 +44,15 @@ class _Claimed(NamedTuple):
 
 
 class DeliveryWorker:
-    """Sends the queued events to the shop, whose endpoint must be set. `order_ids` limits it to those orders."""
+    """Delivers one share of the queued events to the shop."""
 
-    def __init__(self, store: Store, order_ids: Collection[int] | None = None) -> None:
+    def __init__(self, store: Store, share: Share = EVERY_DELIVERY) -> None:
         self._store = store
-        self._order_ids = order_ids
-        self._shop = WebhookClient(store.settings)
+        self._share = share
+        self._shop = ShopClient(store)
         self._lease = store.settings.shop_timeout + timedelta(seconds=_START_WITHIN_SECONDS + 2)
+        if share.source:  # its row is read before and after each call
+            self._lease += 2 * store.settings.sources[share.source].timeout
         self._threads = futures.ThreadPoolExecutor(store.settings.shop_connections, "delivery")
         self._in_flight: dict[Sending, _Claimed] = {}
         self.failed_orders: set[int] = set()  # those that failed in the last step
@@ -56,7 +69,7 @@ class DeliveryWorker:
         held = Counter(claimed.lane for sending, claimed in self._in_flight.items() if sending not in done)
         room = {lane: MAX_IN_FLIGHT - held[lane] for lane in DeliveryLane if held[lane] <= MAX_IN_FLIGHT // 2}
         with self._store.read() as tx:
-            has_work = bool(done) or anything_ready(tx, room, self._order_ids)
+            has_work = bool(done) or anything_ready(tx, self._share, room)
         self.failed_orders = set()
         if has_work:
             self._exchange(done, room)
@@ -99,8 +112,8 @@ class DeliveryWorker:
                 record_answers(tx, answered)
             give_back(tx, [delivery.event_id for delivery, answer in results if answer is None])
             if wait:
-                throttle(tx, wait)
-            claimed = {lane: claim(tx, limit, self._lease, self._order_ids, [lane]) for lane, limit in room.items()}
+                throttle(tx, self._share, wait)
+            claimed = {lane: claim(tx, limit, self._lease, self._share, [lane]) for lane, limit in room.items()}
         self.failed_orders = {
             delivery.order_id for delivery, answer in answered if answer.outcome == DeliveryOutcome.FAILED
         }
@@ -129,7 +142,7 @@ class DeliveryWorker:
                 return
             self._requests += 1
         try:
-            answer = self._shop.send(claimed.delivery.document)
+            answer = self._shop.deliver(claimed.delivery)
         except Exception as error:
             sending.set_exception(error)
         else:
@@ -138,7 +151,7 @@ class DeliveryWorker:
 
     def _note_busy(self, delivery: Delivery, answer: ShopAnswer) -> None:
         """Stop sending once two orders in a row are told to come back later. One alone may be a bad order."""
-        if self._order_ids is not None:
+        if self._share.order_ids is not None:
             return  # somebody asked for each of these to be tried
         busy = answer.status in _BUSY and bool(answer.retry_after)
         with self._lock:
@@ -160,7 +173,11 @@ class DeliveryWorker:
 
 def deliver_now(store: Store, order_ids: Collection[int] | None = None, *, seconds: float) -> set[int]:
     """Send what is due, in one bounded pass in this process. Return the orders whose delivery failed."""
-    if store.settings.shop_url is None:
-        return set()
-    with DeliveryWorker(store, order_ids) as worker:
-        return worker.run(seconds)
+
+    def run(share: Share) -> set[int]:
+        with DeliveryWorker(store, share) as worker:
+            return worker.run(seconds)
+
+    shares = shares_of(store.settings, order_ids)
+    with futures.ThreadPoolExecutor(len(shares) or 1, "deliveries") as threads:
+        return set[int]().union(*threads.map(run, shares))

@@ -9,6 +9,7 @@ from typing import Any
 
 from closeout.errors import Invalid, Refusal
 from closeout.settings import Settings
+from closeout.settings.actions import ActionName
 from closeout.shop.sources.databases.protocol import Cell
 from closeout.shop.sources.intake import parse
 from closeout.shop.sources.reader import RawRow, ShopReader, time_of
@@ -167,8 +168,12 @@ def _full_scan(shard: Shard, column: str) -> Refusal:
 def _remarks_on_settings(settings: Settings, shop: ConfiguredSource) -> Iterator[Refusal]:
     if not shop.source.payments:
         yield Invalid("source_no_payments", "There is no payments query, so only the status says what is paid.")
-    if shop.source.mode == "act" and not settings.shop_url:
+    actions = shop.source.actions.given
+    if actions and ActionName.CLOSE not in actions and not settings.shop_url:
+        yield Invalid("source_no_close", "There is no `close` action, so each close would be a case for a person.")
+    if shop.source.mode == "act" and not (settings.shop_url or actions):
         yield Invalid(
             "source_no_endpoint",
-            "CLOSEOUT_SHOP_URL is not set, so the shop hears of a close only if it reads /api/v1/events.",
+            "The source has no actions and CLOSEOUT_SHOP_URL is not set, so the shop hears of a close only if it reads"
+            " /api/v1/events.",
         )

@@ -10,6 +10,7 @@ from closeout.errors import Conflict, Invalid
 from closeout.movements import Kind, Movement, Route
 from closeout.retries import split_on_error
 from closeout.shop.sources.copies import digests_in_step
+from closeout.shop.sources.echoes import echoes_of, is_echo
 from closeout.shop.sources.mirror import mirror
 from closeout.shop.sources.progress import keys_with_problems, note_problems, progress_of
 from closeout.shop.sources.reader import RawRow, ShopReader
@@ -111,9 +112,11 @@ def _changed(store: Store, shard: Shard, rows: Rows) -> Rows:
         digests = digests_in_step(tx, shard, rows.orders) if rows.orders else {}
         numbers = {payment.order_no for payment in rows.payments}
         recorded = set(map(tuple, tx.conn.execute(_RECORDED, {"numbers": numbers}))) if numbers else set()
+        echoes = echoes_of(tx, numbers)
+    real = [one for one in rows.payments if not is_echo(one, echoes)]
     return Rows(
         {no: row for no, row in rows.orders.items() if digests.get(no) != row.digest or no in mended[Query.ORDERS]},
-        [one for one in rows.payments if _as_recorded(one.movement) not in recorded or one.key in mended[one.query]],
+        [one for one in real if _as_recorded(one.movement) not in recorded or one.key in mended[one.query]],
         rows.problems,
     )
 

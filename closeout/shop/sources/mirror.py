@@ -23,7 +23,15 @@ from closeout.orders.pauses import pause, source_scope
 from closeout.orders.payments import record_money
 from closeout.services.audit.log import AuditEntry
 from closeout.shop.sources.attempts import follow_attempts
+from closeout.shop.sources.awaited import (
+    FORWARD,
+    follow_persons_work,
+    grant_reopenings,
+    with_deliveries,
+    withdraw_overtaken_closes,
+)
 from closeout.shop.sources.copies import ALWAYS, RECHECK_CLOSED, Copy, copies_of, save_copies
+from closeout.shop.sources.echoes import without_echoes
 from closeout.shop.sources.progress import clear_problems, keys_with_problems, note_problems
 from closeout.shop.sources.rows import OrderRow, Problem, Rows
 from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, Shard
@@ -32,7 +40,7 @@ from closeout.shop.sources.values import WIDEST_ZONE_GAP, repeated_span
 from closeout.store import Tx
 from closeout.store.sql import among
 from closeout.store.tables.cases import cases
-from closeout.store.tables.orders import CloseReason, State, deliveries, orders
+from closeout.store.tables.orders import CloseReason, State, orders
 from closeout.store.tables.sources import source_modes
 from closeout.timers.lag import record_shop_timer
 
@@ -120,8 +128,9 @@ def track_disagreements(
     """Open or end the cases of orders that disagree with their rows. Return when each disagreement began."""
     differing = [(order, row, copy) for order, row, copy in pairs if not agrees(order, row)]
     # A pending delivery explains a disagreement, and is listed as a failed close if it fails.
-    untold = select(deliveries.c.order_id).where(among(deliveries.c.order_id, [order.id for order, _, _ in differing]))
-    waiting = set(tx.conn.scalars(untold)) if differing else set()
+    waiting = with_deliveries(tx, [order for order, _, _ in differing])
+    # So does a case that tells a person what to do in the shop.
+    waiting |= follow_persons_work(tx, [(order, row) for order, row, copy in pairs if copy])
     since, lasting = {}, []
     for order, row, copy in differing:
         since[order.order_no] = (order.id not in waiting and copy and copy.differs_since) or tx.now
@@ -156,7 +165,6 @@ def _case(order: Order, cause: str, **params: str) -> NewCase:
 
 MIRRORED = "order.mirrored"
 
-_FORWARD = (State.PENDING, State.PAID, State.SHIPPED, State.COMPLETED)
 _BY_ID = orders.update().where(orders.c.id == bindparam("order_id"))
 
 
@@ -197,7 +205,7 @@ def _may_move(order: Order, state: State, row_was: str) -> bool:
     if order.state == State.CLOSED:
         # Once Closeout acts, only money or a person reopens an order: its stock has been released.
         return order.watched and state != State.PENDING
-    return _FORWARD.index(state) > _FORWARD.index(State(order.state))
+    return FORWARD.index(state) > FORWARD.index(State(order.state))
 
 
 def _reason(order: Order, row: OrderRow) -> CloseReason | None:
@@ -260,8 +268,9 @@ def mirror(tx: Tx, shard: Shard, rows: Rows, absent_at: datetime | None = None) 
 
     # An order that came another way may share no more than its number with this shop's, so it gets none of its money.
     elsewhere = {number for number, order in known.items() if order.source != name and number not in own}
-    movements = [payment.movement for payment in rows.payments if payment.order_no not in elsewhere]
+    movements = [payment.movement for payment in without_echoes(tx, rows) if payment.order_no not in elsewhere]
     paid = record_money(tx, movements, Route.SOURCE, evaluate=False).orders if movements else {}
+    known |= withdraw_overtaken_closes(tx, [known[number] for number in own if number in known], rows, copies)
     follow(tx, shard.shop, [(known[number], row) for number, row in own.items() if number in known], copies)
     current = orders_by_number(tx, own)
     follow_timers(tx, [(current[number], row.timers) for number, row in own.items()])
@@ -270,6 +279,7 @@ def mirror(tx: Tx, shard: Shard, rows: Rows, absent_at: datetime | None = None) 
     touched = [order for order in current.values() if order.order_no in known or not order.watched]
     evaluate_orders(tx, {order.id for order in (*touched, *paid.values())})
     current |= orders_by_number(tx, [order.order_no for order in current.values() if not order.watched])
+    current |= grant_reopenings(tx, [(current[number], row) for number, row in own.items()])
 
     _keep_copies(tx, shard, [(current[number], row, copies.get(number)) for number, row in own.items()])
     taken = [Problem.of_order(shard, number, FailureCause.TAKEN, owner) for number, owner in foreign.items()]

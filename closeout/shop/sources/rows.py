@@ -11,6 +11,7 @@ from closeout.money import currency_code
 from closeout.movements import Kind, Movement
 from closeout.names import MAX_REFERENCE_LENGTH, checked_name
 from closeout.orders.attempts import NewAttempt
+from closeout.orders.model import Order
 from closeout.orders.named_timers import timer_in_column
 from closeout.settings import DEFAULT_ACCOUNT
 from closeout.settings.sources import Status
@@ -114,6 +115,12 @@ class Rows:
             [payment for payment in self.payments if payment.order_no in order_nos],
             [problem for problem in self.problems if problem.order_no in order_nos],
         )
+
+    def pays(self, order: Order) -> bool:
+        """Return whether these payments, less these refunds, cover an order's amount."""
+        own = (one.movement for one in self.payments if one.order_no == order.order_no)
+        signed = [m.amount_minor * (1 if m.kind == Kind.PAYMENT else -1) for m in own if m.currency == order.currency]
+        return bool(signed) and sum(signed) >= order.amount_minor
 
     def numbers(self) -> set[str]:
         """Return the numbers of the orders that were read, and of those that the payments name."""

@@ -8,11 +8,13 @@ import pytest
 from closeout.errors import Conflict
 from closeout.movements import Route
 from closeout.orders.actions import extend, hold
+from closeout.shop.delivery.worker import deliver_now
 from closeout.shop.sources.acting import take_over
 from closeout.shop.sources.shards import ConfiguredSource
 from closeout.store import Actor
 from closeout.timeouts.closing import time_out
 from closeout.timeouts.failures import count_failed, list_failures, retry
+from closeout.timeouts.source_check import reread_now
 from closeout.timers.outages import note_api_in_use
 from tests.support.mysql import MYSQL_KINDS
 from tests.support.servers import free_port
@@ -141,16 +143,41 @@ def test_the_shops_own_deadline_is_followed_and_a_persons_extension_stands(shop,
     assert world.sweep().closed == 0
 
 
-def test_a_late_payment_asks_the_shop_to_reopen(due, shop, receiver, clock):
+def test_a_late_payment_reopens_the_order_only_once_the_row_shows_it(due, shop, receiver, clock):
     due.sweep()
     shop.set_status(CLOSED)
     clock.advance(minutes=3)
     shop.pay()
     due.sweep()
-    assert (due.state(), receiver.types()[:2]) == ("paid", ["order.closed", "order.reopen_requested"])
+    assert (due.state(), receiver.types()) == ("closed", ["order.closed", "order.reopen_requested"])
+    assert [(case.kind, case.params["cause"]) for case in due.open_cases()] == [("paid_but_closed", "in_shop")]
+    shop.set_status(PAID)
     clock.advance(minutes=1)
     due.sweep()
-    assert due.state() == "paid"  # although the shop's row is still the closed one
+    assert (due.state(), due.owed(), receiver.types()[2:]) == ("paid", [], ["order.reopened"])
+
+
+@only_sqlite
+@pytest.mark.parametrize(
+    ("status", "state", "cases"), [(CLOSED, "closed", []), (PAID, "paid", []), (PENDING, "pending", ["shop_refused"])]
+)
+def test_a_refused_close_leaves_a_case_only_if_the_row_does_not_explain_it(due, shop, receiver, status, state, cases):
+    receiver.refuse("order.closed")
+    time_out(due.store, [due.order().id], ANNA)
+    reread_now(due.store, seconds=30)
+    shop.set_status(status)
+    deliver_now(due.store, seconds=30)
+    assert (receiver.types(), due.state(), [case.kind for case in due.open_cases()]) == (["order.closed"], state, cases)
+
+
+@only_sqlite
+def test_the_case_of_a_refused_close_ends_when_a_slow_row_shows_the_shops_own_close(due, shop, receiver, clock):
+    receiver.refuse("order.closed")
+    due.sweep()
+    shop.set_status(CLOSED)
+    clock.advance(minutes=1)
+    due.sweep()
+    assert (due.state(), due.owed()) == ("closed", [])
 
 
 @only_sqlite

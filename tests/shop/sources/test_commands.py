@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from closeout.shop.sources.acting import acting_since
 from tests.support.installation import Installation
 from tests.support.servers import wait_for
+from tests.support.shop_routes import ShopRoutes
 from tests.support.shop_tables import CLOSED, ORDERS, PAID, as_toml
 from webapp.cli import main
 
@@ -154,23 +155,39 @@ def test_the_preview_prints_the_command_that_takes_over_the_backlog(troubled, cl
     assert [world.state(sn) for sn in ("overdue", "unnoticed", "waiting")] == ["closed", "paid", "pending"]
 
 
+def wait_until_acting(installation):
+    def is_acting():
+        with installation.world.store.read() as tx:
+            return acting_since(tx, "shop")
+
+    installation.wait_for(is_acting, "the source to act, since an order from before that is backlog")
+
+
 @pytest.mark.slow
 def test_a_running_installation_closes_new_orders_and_leaves_the_backlog(shop, tmp_path, receiver):
     shop.place("old", minutes_ago=100)
     toml = '[policies.default]\npayment = "2s"\n' + as_toml(shop.section(mode="act", poll="1s"))
     with Installation(tmp_path / "running", toml=toml, with_redis=False, **receiver.settings) as installation:
         installation.up()
-
-        def is_acting():
-            with installation.world.store.read() as tx:
-                return acting_since(tx, "shop")
-
-        installation.wait_for(is_acting, "the source to act, since an order from before that is backlog")
+        wait_until_acting(installation)
         shop.pay("paid")
         shop.place("paid")
         shop.place("unpaid")
         wait_for(lambda: receiver.types("unpaid") and receiver.types("paid"), 60)
         assert [receiver.types(sn) for sn in ("old", "paid", "unpaid")] == [[], ["order.paid"], ["order.closed"]]
+
+
+@pytest.mark.slow
+def test_a_running_installation_with_no_endpoint_calls_the_shops_own_route(shop, tmp_path):
+    with ShopRoutes(shop) as routes:
+        toml = '[policies.default]\npayment = "2s"\n' + as_toml(shop.section(mode="act", poll="1s"))
+        toml += f'[sources.shop.actions.close]\nurl = "{routes.actions()["close"]["url"]}"\n'
+        with Installation(tmp_path / "running", toml=toml, with_redis=False) as installation:
+            installation.up()
+            wait_until_acting(installation)
+            shop.place()
+            wait_for(lambda: shop.run("SELECT status FROM orders") == [(CLOSED,)], 60)
+    assert routes.called() == ["close"]
 
 
 def test_the_report_holds_the_shop_to_the_statements_that_were_imported(shop, closeout, tmp_path):
@@ -191,3 +208,35 @@ def test_the_report_holds_the_shop_to_the_statements_that_were_imported(shop, cl
         "short": ("amount_mismatch", "case"),
         "unlisted": ("missing_payment", "waiting"),
     }
+
+
+def test_preview_shows_each_request_for_a_real_order_and_hides_its_secrets(shop, home, database_url):
+    shop.place("A/1", minutes_ago=500)
+    shop.place("A2")
+    actions = """
+        [sources.shop.actions.close]
+        method = "PUT"
+        url = "https://shop.example/orders/{order_no}"
+        json = { status = "cancelled" }
+        headers = { Authorization = "env:SHOP_AUTH" }
+        [sources.shop.actions.mark_paid]
+        url = "https://shop.example/pay?order={order_no}&trade={payment_id}&total={amount}"
+    """
+    (home / "closeout.toml").write_text(as_toml(shop.section()) + actions)
+    env = {"CLOSEOUT_HOME": str(home), "SHOP_AUTH": "Basic c2VjcmV0"}
+    shown = CliRunner().invoke(main, ["source", "preview", "shop"], env=env).stdout
+    assert shown.partition("\n\n")[2].splitlines() == [
+        "close, as it would be sent for order A/1:",
+        "  PUT https://shop.example/orders/A%2F1",
+        "  Authorization: ***",
+        "  Content-Type: application/json",
+        "",
+        '  {"status": "cancelled"}',
+        "",
+        "mark_paid, as it would be sent for order A2:",
+        "  POST https://shop.example/pay?order=A2&trade=PAYMENT_ID&total=10.00",
+        "",
+        "There is no action for reopen, complete: a person gets a case instead.",
+    ]
+    chosen = CliRunner().invoke(main, ["source", "preview", "shop", "--order", "A2"], env=env).stdout
+    assert "PUT https://shop.example/orders/A2\n" in chosen
