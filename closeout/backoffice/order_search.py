@@ -4,7 +4,7 @@ Each view of the list follows an index, and the other filters scan a bounded str
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from closeout.orders.cases import IS_OPEN, Case, find_cases
 from closeout.orders.ledger.entries import Entry, find_entries, known_as
 from closeout.orders.model import BATCH, SELECT_ORDERS, Order, find_orders, orders_by_id, orders_by_number
 from closeout.orders.transition import DEADLINE
+from closeout.reconcile.payouts.model import Payout, PayoutFilter, find_payouts
 from closeout.store import Store, Tx
 from closeout.store.tables.cases import cases
 from closeout.store.tables.ledger import ledger
@@ -113,10 +114,11 @@ class SearchResult(NamedTuple):
     orders: list[Order]
     unclaimed: list[Entry]  # money that belongs to no known order
     is_exact: bool
+    payouts: Sequence[Payout] = ()
 
 
 def look_up(tx: Tx, typed: str) -> SearchResult:
-    """Search by an order number, the start of one, or any id of a payment or an attempt."""
+    """Search by an order number, the start of one, or any id of a payment, an attempt or a payout."""
     # An order number may begin or end with a space, but far more often pasting has added one.
     if not (typed.isprintable() and (found := orders_by_number(tx, [typed]))):
         typed = typed.strip()
@@ -130,6 +132,8 @@ def look_up(tx: Tx, typed: str) -> SearchResult:
     found = orders_by_number(tx, {entry.order_no for entry in money if entry.order_no})
     tried = tx.conn.scalars(select(attempts.c.order_id).where(attempts.c.reference == typed)).all()
     found |= {order.order_no: order for order in orders_by_id(tx, tried)}
+    if not found and (named := find_payouts(tx, *PayoutFilter(payout_id=typed).conditions(), limit=MOST_FOUND)):
+        return SearchResult([], [], is_exact=True, payouts=named)
     if found or money:
         return SearchResult(
             list(found.values()), [entry for entry in money if entry.order_no not in found], is_exact=True

@@ -14,6 +14,7 @@ from closeout.store.tables.orders import State
 from jobs.demo.simulation import BANK_ACCOUNT, COLUMNS, write_to_inbox
 
 CARDS_ACCOUNT = "demo-cards"
+_BANK_COLUMNS = ("Date", "Payer", "Description", "Credit", "Currency")
 _DAYS = 14
 _SALES_A_DAY = 6
 _PRICES_MINOR = (5900, 12_800, 16_800, 29_900, 89_900)
@@ -37,7 +38,7 @@ def send_past_weeks(store: Store, shop: Actor) -> None:
         create_orders(tx, books.orders)
     write_to_inbox(store, CARDS_ACCOUNT, "cards-two-weeks.csv", [(*COLUMNS, "fee", "payout_id"), *books.at_gateway])
     import_inbox(store)
-    write_to_inbox(store, BANK_ACCOUNT, "bank-two-weeks.csv", [(*COLUMNS, "text"), *books.at_bank])
+    write_to_inbox(store, BANK_ACCOUNT, "bank-two-weeks.csv", [_BANK_COLUMNS, *books.at_bank])
     import_inbox(store)
 
 
@@ -71,8 +72,7 @@ class _Books:
             self.at_gateway.append(["", payout_id, to_major(net_minor, "CNY"), "CNY", sent_at, "payout", "", payout_id])
         if days_ago != _NEVER_ARRIVES and start + _ARRIVES_AFTER <= self._now:
             arrived = to_major(net_minor - _SHORT_MINOR * (days_ago == _ARRIVES_SHORT), "CNY")
-            text, at = f"Demo Cards payout {payout_id}", start + _ARRIVES_AFTER
-            self.at_bank.append(["", f"bank-{day:%m%d}", arrived, "CNY", rfc3339(at), "payment", text])
+            self.at_bank.append([rfc3339(start + _ARRIVES_AFTER), "Demo Cards", f"Payout {payout_id}", arrived, "CNY"])
 
 
 def _row(order_no: str, kind: str, amount_minor: int, at: datetime) -> list[object]:

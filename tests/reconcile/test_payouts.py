@@ -1,4 +1,5 @@
 import pytest
+from click.testing import CliRunner
 
 from closeout.backoffice.casework import corrections, resolutions
 from closeout.backoffice.casework.payout_matches import match_payout, unmatch_payout
@@ -9,6 +10,7 @@ from closeout.reconcile.payouts.model import Payout
 from closeout.reconcile.payouts.naming import PayoutNames
 from tests.support.bank import bank_file, transfer
 from tests.support.payouts import ACCOUNTS, PayoutDesk, credit, line, payout, rent
+from webapp.cli import main
 
 ARRIVED, IN_TRANSIT, MISSING = ("arrived", 23_047), ("in_transit", None), ("missing", None)
 
@@ -224,6 +226,55 @@ def test_joining_two_lines_of_one_credit_ends_the_surplus(desk):
     assert desk.owed() == [("payout_mismatch", 23_047)]
     desk.act(corrections.join, desk.credit_id("po_1"), desk.credit_id("Payout po_1"), "Listed twice")
     assert (desk.arrivals(), desk.owed()) == ({"po_1": ARRIVED}, [])
+
+
+def test_a_banks_plain_table_may_have_the_id_in_its_order_column_and_has_no_payouts_of_its_own(desk):
+    row = line("payment", "230.47", "b-1", "CARDS PAYOUT po_1", day=4)
+    desk.from_gateway(row, account="bank")
+    desk.from_gateway(payout())
+    desk.from_gateway(row, line("fee", "1.00", "b-2", payout_id="", day=9), account="bank")
+    assert [(one.account, one.status, one.arrived_minor) for one in desk.payouts()] == [("cards", *ARRIVED)]
+    assert desk.owed() == []
+
+
+def test_a_credit_in_another_currency_differs_and_is_never_added_up(desk):
+    desk.from_gateway(payout())
+    text = "Date,Description,Credit,Currency\n2026-03-04,po_1,30.10,EUR\n"
+    desk.reconcile(desk.table(text), account="bank")
+    assert (desk.arrivals(), desk.only_case().params["cause"]) == ({"po_1": ("differs", None)}, "other_currency")
+
+
+def test_a_failed_payout_is_not_missing_and_its_second_try_gets_the_credit(desk):
+    export = (
+        "id,Amount,Created (UTC),Currency,Arrival Date (UTC),Status\n"
+        "po_1,230.47,2026-03-02 01:00,cny,2026-03-03 00:00,failed\n"
+        "po_2,230.47,2026-03-03 01:00,cny,2026-03-04 00:00,paid\n"
+    )
+    desk.reconcile(desk.table(export), account="cards")
+    desk.from_bank(rent(1), credit(), rent(20))
+    assert (desk.arrivals(), desk.owed()) == ({"po_1": ("returned", None), "po_2": ARRIVED}, [])
+    assert [one["payout_id"] for one in desk.api.get("/api/v1/payouts").json["payouts"]] == ["po_2"]
+
+
+def test_stripes_payout_report_gives_a_payout_the_sum_of_its_lines(desk):
+    desk.place("A1", 24_000)
+    report = (
+        "automatic_payout_id,automatic_payout_effective_at_utc,balance_transaction_id,created_utc,currency,gross,fee,"
+        "net,reporting_category,source_id,payment_metadata[order_no]\n"
+        "po_1,2026-03-05 00:00:00,txn_1,2026-03-01 10:00:00,cny,240.00,9.53,230.47,charge,ch_1,A1\n"
+    )
+    desk.reconcile(desk.table(report), account="cards")
+    desk.from_bank(credit(day=4))
+    assert (desk.arrivals(), desk.owed()) == ({"po_1": ARRIVED}, [])
+
+
+def test_the_command_names_a_short_payout(make_world, tmp_path, home):
+    desk = PayoutDesk(make_world(clock=None, accounts=ACCOUNTS), tmp_path)
+    (home / "closeout.toml").write_text('[accounts.cards]\npays_out_to = "bank"\n[accounts.bank]\n')
+    desk.from_gateway(payout())
+    desk.from_bank(credit("po_1", "220.47"))
+    printed = CliRunner().invoke(main, ["reconcile"], env={"CLOSEOUT_HOME": str(home)}).stdout
+    assert printed.splitlines()[-1].split() == ["po_1", "payout_mismatch", "case", "1", "10.00", "CNY"]
 
 
 @pytest.mark.parametrize(("bank", "words"), [("bnak", r"no \[accounts.bnak\]"), ("cards", "not this one")])

@@ -10,6 +10,7 @@ import click
 from closeout.money import format_money
 from closeout.reconcile import labels
 from closeout.reconcile.documents import finding_document, run_document
+from closeout.reconcile.payouts.arrival import open_payout_cases
 from closeout.reconcile.queue import Request, approve_held, dismiss_run
 from closeout.reconcile.queue import reconcile as reconcile_now
 from closeout.reconcile.runs import (
@@ -151,6 +152,18 @@ def _text(store: Store, run: Run) -> Iterator[str]:
         yield f"  {file['name']}: {', '.join(map(str, notes))}"
         yield from (f"    {line}" for line in money_text(file.get("money", {})))
     yield from findings_text(store, run)
+    if run.status == Status.DONE:
+        yield from _payouts_text(store, run)
+
+
+def _payouts_text(store: Store, run: Run) -> Iterator[str]:
+    with store.read() as tx:
+        found = open_payout_cases(tx, run.account)
+    if found:
+        yield f"\nOpen cases about payouts: {len(found):,}"
+    for case in found[-_SHOWN_FINDINGS:]:
+        money = format_money(case.amount_minor or 0, case.currency or "")
+        yield f"{case.params['payout_id']:<24} {case.kind:<18} {f'case {case.id}':<16} {money:>16}"
 
 
 def findings_text(store: Store, run: Run) -> Iterator[str]:

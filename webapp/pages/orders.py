@@ -1,6 +1,6 @@
 """Finding orders, and one order's page. Reading here never times an order out, so an overdue order shows as overdue."""
 
-from flask import redirect, render_template, request
+from flask import redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from closeout.backoffice.counts import order_counts
@@ -57,6 +57,11 @@ def index() -> ResponseReturnValue:
 def search() -> ResponseReturnValue:
     with store().read() as tx:
         found = look_up(tx, request.args.get("q", "")[:1000])
+    if found.payouts:
+        first, *others = found.payouts
+        return redirect(
+            url_for("payouts.index", payout_id=first.payout_id) if others else url_for("payouts.show", row_id=first.id)
+        )
     if found.is_exact and len(found.orders) == 1 and not found.unclaimed:
         order_no = found.orders[0].order_no
         return show(order_no=order_no) if order_no in PATH_STEPS else redirect(order_url(order_no))

@@ -17,6 +17,7 @@ from closeout.backoffice.casework.payout_matches import match_payout, unmatch_pa
 from closeout.clock import day_bounds
 from closeout.money import to_major
 from closeout.movements import DERIVED_PREFIX, BalanceKind, Kind
+from closeout.reconcile.payouts.arrival import open_payout_cases
 from closeout.reconcile.payouts.model import Payout, PayoutFilter, get_payout
 from closeout.services.permissions import Permission
 from closeout.store import Tx
@@ -46,11 +47,13 @@ def index() -> ResponseReturnValue:
     with store().read() as tx:
         found, next_cursor = page_of(tx, listed)
         counts = count_by_status(tx, replace(which, status=None))
+        disputed = {case.params["payout"] for case in open_payout_cases(tx, which.account)}
     return render_template(
         "payouts/list.html",
         payouts=found,
         next_cursor=next_cursor,
         counts=counts,
+        disputed=disputed,
         filtered=which != PayoutFilter(),
         accounts=account_names(),
     )

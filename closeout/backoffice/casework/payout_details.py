@@ -74,7 +74,7 @@ def read_payout_details(tx: Tx, row_id: int, amount_minor: int | None = None) ->
     lacks_money = payout.arrived_minor is None or payout.arrived_minor < payout.due_minor
     return PayoutDetails(
         payout=payout,
-        bank=bank_of(tx.settings, payout),
+        bank=bank_of(tx.settings, payout.account),
         wait_ends=wait_ends(tx.settings, payout),
         statement=get_statement(tx, payout.statement_id),
         totals=_totals(tx, payout),

@@ -82,7 +82,9 @@ def align_payouts(tx: Tx, candidates: Collection[int] | None = None) -> None:
         credits_ = load_credits(tx, matched_ids(tx))
     received = _received(known, credits_)
     unmatched = [credit for credit, new in wanted.items() if new is None and not credit.allocations]
-    coverage = {bank: covered_or_accepted(tx, bank) for bank in {bank_of(tx.settings, one) for one in known} if bank}
+    coverage = {
+        bank: covered_or_accepted(tx, bank) for bank in {bank_of(tx.settings, one.account) for one in known} if bank
+    }
     new_cases = []
     for payout in known:
         its_own = received[payout.id]
@@ -92,7 +94,7 @@ def align_payouts(tx: Tx, candidates: Collection[int] | None = None) -> None:
             arrived_at=min((one.at for one in its_own), default=None),
         )
         problems = list(_mismatches(now, its_own))
-        if not its_own and _is_overdue(tx, payout, coverage.get(bank_of(tx.settings, payout) or "", [])):
+        if not its_own and _is_overdue(tx, payout, coverage.get(bank_of(tx.settings, payout.account) or "", [])):
             problems.append(_missing(tx, payout, unmatched))
         _save(tx, payout, now._replace(status=_status(now, problems)), its_own)
         new_cases += problems
@@ -103,6 +105,12 @@ def cases_of_payout(tx: Tx, payout: Payout) -> list[Case]:
     """Return a payout's open and resolved cases, oldest first."""
     keys = [NewCase(kind, f"{payout.id}:{about}").key for kind in PAYOUT_CASES for about in ("bank", "lines")]
     return find_cases(tx, among(cases.c.key, keys))
+
+
+def open_payout_cases(tx: Tx, account: str | None) -> list[Case]:
+    """Return the open cases of the payouts that an account sends or receives, or of all payouts."""
+    found = ((case, case.params["account"]) for case in find_cases(tx, IS_OPEN, _IS_PAYOUT_CASE))
+    return [case for case, sender in found if account in (None, sender, bank_of(tx.settings, sender))]
 
 
 def _received(known: Sequence[Payout], credits_: Sequence[Transaction]) -> defaultdict[int, list[_Received]]:
@@ -144,7 +152,7 @@ def _is_overdue(tx: Tx, payout: Payout, covered: Sequence[Span]) -> bool:
 
 def _missing(tx: Tx, payout: Payout, unmatched: Sequence[Transaction]) -> NewCase:
     cause = "in_doubt" if any(fits_by_amount(tx.settings, payout, one) for one in unmatched) else "not_listed"
-    where = {"bank": bank_of(tx.settings, payout), "until": rfc3339(wait_ends(tx.settings, payout))}
+    where = {"bank": bank_of(tx.settings, payout.account), "until": rfc3339(wait_ends(tx.settings, payout))}
     return _case(CaseKind.PAYOUT_MISSING, payout, "bank", payout.amount_minor, cause, **where)
 
 

@@ -23,7 +23,7 @@ from closeout.orders.lookup import as_record, name_orders
 from closeout.orders.payments import recompute_money
 from closeout.reconcile.payouts.model import Payout, find_payouts
 from closeout.reconcile.payouts.naming import PayoutNames
-from closeout.reconcile.payouts.pairing import bank_of, pair, texts_of
+from closeout.reconcile.payouts.pairing import bank_of, is_a_bank, pair, texts_of
 from closeout.reconcile.staging import as_staged
 from closeout.reconcile.workspace import Workspace, work
 from closeout.settings import DEFAULT_ACCOUNT
@@ -48,29 +48,29 @@ class _Shortlist:
 
 def may_be_matched(tx: Tx, *payouts: Payout) -> ColumnElement[bool]:
     """Return a condition on `ledger`: the row is a whole credit that belongs to nothing, at these payouts' banks."""
-    banks = {bank for payout in payouts if (bank := bank_of(tx.settings, payout))}
+    banks = {bank for payout in payouts if (bank := bank_of(tx.settings, payout.account))}
     is_free = ledger.c.unclaimed_case_id.is_not(None) & ledger.c.whole_minor.is_(None)
     is_credit = (ledger.c.kind == Kind.PAYMENT.value) & among(func.coalesce(ledger.c.account, DEFAULT_ACCOUNT), banks)
     return is_free & is_credit
 
 
 def find_candidates(tx: Tx) -> set[int]:
-    """Return the unallocated transactions that have a payout's amount or its id. The rest are read and let go."""
-    payouts = [payout for payout in find_payouts(tx) if bank_of(tx.settings, payout)]
+    """Return the unallocated transactions that have a payout's amount or its id."""
+    payouts = [payout for payout in find_payouts(tx) if bank_of(tx.settings, payout.account)]
     if not payouts:
         return set()
+    is_recent = ledger.c.at >= min(payout.at for payout in payouts) - _EARLIEST
+    ids = tx.conn.scalars(select(ledger.c.id).where(may_be_matched(tx, *payouts), is_recent)).all()
     said = (func.coalesce(records.c[name], ledger.c[name]) for name in ("order_no", "reference"))
-    query = select(ledger.c.id, ledger.c.amount_minor, records.c.more_ids, *said).where(
-        may_be_matched(tx, *payouts),
-        ledger.c.at >= min(payout.at for payout in payouts) - _EARLIEST,
-        records.c.transaction_id == ledger.c.id,
-        records.c.statement_id > NO_STATEMENT,
-    )
+    is_its_line = (records.c.transaction_id == ledger.c.id) & (records.c.statement_id > NO_STATEMENT)
+    query = select(ledger.c.id, ledger.c.amount_minor, records.c.more_ids, *said).where(is_its_line)
     shortlist, found = _Shortlist(payouts), set()
-    for transaction_id, amount_minor, more, *names in tx.conn.execute(query.execution_options(yield_per=_PAGE)):
-        further, related, text, payer = unpack_more(more)
-        if shortlist.admits(amount_minor, (text, payer, *names, *further, *related)):
-            found.add(transaction_id)
+    for start in range(0, len(ids), _PAGE):
+        page = query.where(among(ledger.c.id, ids[start : start + _PAGE]))
+        for transaction_id, amount_minor, more, *names in tx.conn.execute(page):
+            further, related, text, payer = unpack_more(more)
+            if shortlist.admits(amount_minor, (text, payer, *names, *further, *related)):
+                found.add(transaction_id)
     return found
 
 
@@ -114,8 +114,8 @@ def store_matches(tx: Tx, matches: Mapping[Transaction, PayoutMatch | None]) -> 
 
 def match_staged_credits(space: Workspace, account: str | None, files: Sequence[Origin]) -> dict[Origin, PayoutMatch]:
     """Return the lines of a run's files that are payouts, so that they are never recorded as unknown orders."""
-    tx, bank = space.tx, account or DEFAULT_ACCOUNT
-    if not files or all(one.pays_out_to != bank for one in tx.settings.accounts.values()):
+    tx = space.tx
+    if not (files and is_a_bank(tx.settings, account or DEFAULT_ACCOUNT)):
         return {}
     payouts = find_payouts(tx)
     shortlist, lines, after = _Shortlist(payouts), list[Record](), -1

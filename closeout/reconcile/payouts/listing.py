@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterable
 from sqlalchemy import select
 
 from closeout.money import MAX_MINOR
-from closeout.orders.cases import IS_OPEN, CaseKind, find_cases
 from closeout.reconcile.balances import ListedPayout, listed_payouts, payout_ids_in
-from closeout.reconcile.payouts.arrival import follow_payouts, lock_payouts
+from closeout.reconcile.payouts.arrival import follow_payouts, lock_payouts, open_payout_cases
 from closeout.reconcile.payouts.model import find_payouts
+from closeout.reconcile.payouts.pairing import bank_of, is_a_bank
 from closeout.reconcile.runs import RECONCILE
 from closeout.services.audit import log as audit
 from closeout.store import Actor, Store, Tx
 from closeout.store.sql import among
-from closeout.store.tables.cases import cases
 from closeout.store.tables.payouts import PayoutStatus, payouts
 
 _BATCH = 200
@@ -27,8 +26,8 @@ def update_payouts(store: Store, account: str, statement_ids: Iterable[int], act
     with store.read() as tx:
         wanted = {payout_id for statement_id in statement_ids for payout_id in _concerned(tx, statement_id)}
         # Their lines may have changed in the ledger alone, as when a person joins two that were counted twice.
-        disputed = find_cases(tx, IS_OPEN, cases.c.kind == CaseKind.PAYOUT_MISMATCH.value)
-    wanted.update(case.params["payout_id"] for case in disputed if case.params["account"] == account)
+        disputed = [case for case in open_payout_cases(tx, account) if case.params["cause"] == "lines"]
+    wanted.update(case.params["payout_id"] for case in disputed)
     in_order = sorted(wanted)
     for ids in (in_order[start : start + _BATCH] for start in range(0, len(in_order), _BATCH)):
         with store.read() as tx:  # adding up their lines may take long
@@ -48,7 +47,9 @@ def _replace(tx: Tx, account: str, payout_ids: Collection[str], listed: Iterable
     lock_payouts(tx)
     found = find_payouts(tx, payouts.c.account == account, among(payouts.c.payout_id, payout_ids))
     left = {(payout.payout_id, payout.currency): payout for payout in found}
-    for one in sorted(filter(_is_a_payout, listed), key=lambda one: one.at):
+    # A bank's file may name the payouts that it receives, or call a debit one.
+    only_receives = is_a_bank(tx.settings, account) and not bank_of(tx.settings, account)
+    for one in sorted(filter(_is_a_payout, () if only_receives else listed), key=lambda one: one.at):
         row = _row(one)
         if (was := left.pop((one.payout_id, one.currency), None)) is None:
             tx.conn.execute(payouts.insert().values(**row, status=PayoutStatus.IN_TRANSIT.value))

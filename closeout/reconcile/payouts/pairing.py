@@ -17,13 +17,17 @@ from closeout.settings import DEFAULT_ACCOUNT, Settings
 from closeout.settings.accounts import Account
 
 _ZONES_APART = timedelta(hours=12)  # the bank's day may be behind the gateway's
-_SENT_BEFORE_DUE = timedelta(days=3)
+_BEFORE_DUE = timedelta(days=2)  # a gateway may date a payout by the day on which it expects it to arrive
 
 
-def bank_of(settings: Settings, payout: Payout) -> str | None:
-    """Return the account that a payout should reach, or None if the settings do not say."""
-    account = settings.accounts.get(payout.account)
-    return account.pays_out_to if account else None
+def bank_of(settings: Settings, account: str) -> str | None:
+    """Return the account that this one pays out to, or None if the settings do not say."""
+    return settings.accounts[account].pays_out_to if account in settings.accounts else None
+
+
+def is_a_bank(settings: Settings, account: str) -> bool:
+    """Return whether some account pays out to this one."""
+    return any(other.pays_out_to == account for other in settings.accounts.values())
 
 
 def wait_ends(settings: Settings, payout: Payout) -> datetime:
@@ -34,7 +38,9 @@ def wait_ends(settings: Settings, payout: Payout) -> datetime:
 
 def fits_by_amount(settings: Settings, payout: Payout, credit: Transaction) -> bool:
     """Return whether a credit has a payout's amount and currency, at about its time, and seems to be nothing else."""
-    earliest = payout.at - (_ZONES_APART if payout.is_listed else _SENT_BEFORE_DUE)
+    earliest = payout.at - _ZONES_APART
+    if payout.due_at:
+        earliest = min(earliest, payout.due_at - _BEFORE_DUE)
     return (
         (credit.amount_minor, credit.currency) == (payout.due_minor, payout.currency)
         and any(earliest <= line.latest and line.at <= wait_ends(settings, payout) for line in credit.records)
@@ -109,4 +115,4 @@ def _is_at_its_bank(settings: Settings, payout: Payout, credit: Transaction) -> 
     """Return whether the credit is on the payout's bank account. A match stays if the shop changes its bank later."""
     was = payout_match_of(credit.records)
     accounts = {line.account or DEFAULT_ACCOUNT for line in credit.records if line.origin}
-    return bank_of(settings, payout) in accounts or bool(was and payout.id in was.payouts)
+    return bank_of(settings, payout.account) in accounts or bool(was and payout.id in was.payouts)

@@ -8,6 +8,7 @@ from closeout.orders.pauses import account_scope, pause
 from closeout.store import Actor
 from tests.support.books import Books, paid
 from tests.support.browser import accessibility_findings, log_in
+from tests.support.payouts import ACCOUNTS, PayoutDesk, credit
 from tests.support.standins import AlipayStandIn
 from webapp.pages.shell.access import GUARDED
 
@@ -25,6 +26,7 @@ RECORDS = [
     "/audit/1",
     "/reconciliation/runs/1",
     "/reconciliation/statements/1",
+    "/payouts/1",
     "/nothing",
 ]
 
@@ -32,7 +34,7 @@ RECORDS = [
 @pytest.fixture
 def world(make_world, receiver):
     with AlipayStandIn() as alipay:
-        yield make_world(accounts={"bank": {}, "alipay": alipay.settings}, **receiver.settings)
+        yield make_world(accounts={**ACCOUNTS, "alipay": alipay.settings}, **receiver.settings)
 
 
 def fill(world, receiver, clock, tmp_path):
@@ -46,6 +48,9 @@ def fill(world, receiver, clock, tmp_path):
     world.sweep()
     world.place("UNSEEN")
     Books(world, tmp_path).reconcile(paid("UNSEEN"), paid("STRAY"))
+    desk = PayoutDesk(world, tmp_path)
+    desk.sell_and_pay_out()
+    desk.from_bank(credit(f"po_1 {LONG}", "220.47"), credit(LONG, "9.00"))
     with world.store.write(Actor.person("ada")) as tx:
         pause(tx, account_scope("bank"), "person", note="the bank is down")
         mark_restored(tx)

@@ -51,6 +51,7 @@ def test_a_person_matches_a_short_credit_accepts_the_difference_and_undoes_the_m
     accept = re.search(r'action="(/cases/\d+/accept)"', page.html)[1]
     operator.post(accept, note="Their fee", version=page.field("version"))
     assert desk.owed() == [("unknown_order", 12)]
+    assert operator.get("/payouts").rows[0].endswith("Differs Accepted")
     operator.post(form_of(page, "unmatch"), note="It was a loan")
     assert sorted(desk.owed()) == [("payout_missing", 23_047), ("unknown_order", 22_059)]
 
@@ -70,6 +71,14 @@ def test_the_list_shows_the_latest_first_and_filters_by_status_and_day(desk, mon
     assert ",cards,po_1,arrived,230.47,230.47,CNY," in viewer.get("/payouts?format=csv").html
     monkeypatch.setattr(inputs, "PAGE_SIZE", 2)
     assert listed(viewer.get("/payouts").link("next")) == ["po_1"]
+
+
+def test_a_run_names_its_short_payout_and_the_search_box_finds_it(desk):
+    desk.from_gateway(payout())
+    run = desk.from_bank(credit("po_1", "220.47"))
+    viewer = sign_in(desk, "viewer")
+    assert "Payout differs #1 10.00 CNY" in viewer.get(f"/reconciliation/runs/{run.id}").words
+    assert viewer.get("/search?q=po_1").path == "/payouts/1"
 
 
 def test_the_api_lists_payouts_a_page_at_a_time(desk):

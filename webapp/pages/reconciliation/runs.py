@@ -12,6 +12,7 @@ from htmx_flask import request
 from closeout.backoffice.casework.outcomes import FindingOutcome, every_outcome, outcomes_of
 from closeout.money import to_major
 from closeout.reconcile.coverage import Cover, coverage_calendar
+from closeout.reconcile.payouts.arrival import open_payout_cases
 from closeout.reconcile.runs import (
     UNFINISHED,
     Action,
@@ -106,7 +107,10 @@ def run(run_id: int) -> ResponseReturnValue:
         groups = [group(tx, about_files, "cursor", in_files=True)] if shown.files else []
         groups.append(group(tx, others, "other_cursor" if shown.files else "cursor", in_files=False))
         withdrawn = withdrawn_among(tx, [file["statement_id"] for file in shown.files if file["statement_id"]])
-    return render_template("reconciliation/run.html", run=shown, groups=groups, withdrawn=withdrawn)
+        payout_cases = open_payout_cases(tx, shown.account)
+    return render_template(
+        "reconciliation/run.html", payout_cases=payout_cases, run=shown, groups=groups, withdrawn=withdrawn
+    )
 
 
 def _run_cells(run: Run) -> list[object]:
