@@ -14,7 +14,7 @@ from closeout.store.tables.orders import State
 from jobs.demo.simulation import BANK_ACCOUNT, COLUMNS, write_to_inbox
 
 CARDS_ACCOUNT = "demo-cards"
-_BANK_COLUMNS = ("Date", "Payer", "Description", "Credit", "Currency")
+_BANK_COLUMNS = ("Date", "Payer", "Description", "Debit", "Credit", "Currency")
 _DAYS = 14
 _SALES_A_DAY = 6
 _PRICES_MINOR = (5900, 12_800, 16_800, 29_900, 89_900)
@@ -72,7 +72,8 @@ class _Books:
             self.at_gateway.append(["", payout_id, to_major(net_minor, "CNY"), "CNY", sent_at, "payout", "", payout_id])
         if days_ago != _NEVER_ARRIVES and start + _ARRIVES_AFTER <= self._now:
             arrived = to_major(net_minor - _SHORT_MINOR * (days_ago == _ARRIVES_SHORT), "CNY")
-            self.at_bank.append([rfc3339(start + _ARRIVES_AFTER), "Demo Cards", f"Payout {payout_id}", arrived, "CNY"])
+            at = rfc3339(start + _ARRIVES_AFTER)
+            self.at_bank.append([at, "Demo Cards", f"Payout {payout_id}", "", arrived, "CNY"])
 
 
 def _row(order_no: str, kind: str, amount_minor: int, at: datetime) -> list[object]:

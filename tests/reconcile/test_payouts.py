@@ -239,7 +239,7 @@ def test_a_banks_plain_table_may_have_the_id_in_its_order_column_and_has_no_payo
 
 def test_a_credit_in_another_currency_differs_and_is_never_added_up(desk):
     desk.from_gateway(payout())
-    text = "Date,Description,Credit,Currency\n2026-03-04,po_1,30.10,EUR\n"
+    text = "Date,Description,Debit,Credit,Currency\n2026-03-04,po_1,,30.10,EUR\n"
     desk.reconcile(desk.table(text), account="bank")
     assert (desk.arrivals(), desk.only_case().params["cause"]) == ({"po_1": ("differs", None)}, "other_currency")
 

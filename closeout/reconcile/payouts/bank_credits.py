@@ -76,7 +76,7 @@ def find_candidates(tx: Tx) -> set[int]:
 
 def matched_ids(tx: Tx, payout: Payout | None = None) -> set[int]:
     """Return the transactions that are matched with this payout, or with any."""
-    of_any = aliases.c.alias.between(PAYOUT_ALIAS, PAYOUT_ALIAS + "~")
+    of_any = (aliases.c.alias > PAYOUT_ALIAS) & (aliases.c.alias < PAYOUT_ALIAS + "~")
     which = aliases.c.alias == payout_alias(payout.id) if payout else of_any
     return set(tx.conn.scalars(select(aliases.c.transaction_id).where(which)))
 
