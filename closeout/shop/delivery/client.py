@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 _MESSAGE_KEYS = ("detail", "message", "msg", "errmsg", "error")
 _LONGEST_MESSAGE = 200
 _MAY_PAY = (ActionName.MARK_PAID, ActionName.REOPEN)
+_DECIDED = (CloseReason.CANCELLED, CloseReason.REFUNDED)  # by somebody in the shop, and not by its timer
 _NOT_SENT = ShopAnswer(DeliveryOutcome.NOT_SENT)
 
 
@@ -125,7 +126,7 @@ def _has_gone_another_way(seen: Look, name: ActionName) -> bool:
         return is_ahead(seen.row, seen.order.ended_state)
     if name == ActionName.COMPLETE:
         return seen.row.state in (State.PENDING, State.CLOSED)
-    return name == ActionName.MARK_PAID and seen.row.reason in (CloseReason.CANCELLED, CloseReason.REFUNDED)
+    return name == ActionName.MARK_PAID and seen.row.reason in _DECIDED
 
 
 def _action_for(shop: ConfiguredSource, seen: Look, step: ActionName, name: ActionName) -> Action | None:
@@ -133,6 +134,8 @@ def _action_for(shop: ConfiguredSource, seen: Look, step: ActionName, name: Acti
     actions = shop.source.actions.given
     if shop.source.mode != "act" or seen.order.watched or name not in actions:
         return None
+    if step == ActionName.REOPEN and seen.row.reason in _DECIDED and not seen.order.reopen_by:
+        return None  # money alone does not overrule whoever cancelled the order in the shop
     action = actions.get(step)
     is_unfit = isinstance(action, CloseAction) and action.unpaid_only and seen.row.state != State.PENDING
     return None if is_unfit else action

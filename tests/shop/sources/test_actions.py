@@ -219,6 +219,15 @@ def test_an_order_stays_closed_while_the_shop_does_not_reopen_it_and_a_refund_en
     assert (routes.called(), failures(world), cases(world)) == (["close", "reopen"], [], [])
 
 
+def test_a_late_payment_does_not_revive_an_order_that_somebody_has_cancelled_in_the_shop(acting, shop, routes, clock):
+    world = acting()
+    later(world, clock, minutes=30)
+    shop.set_status(CANCELLED)
+    world.pay(route=Route.NOTIFICATION)
+    world.sweep()
+    assert (world.state(), routes.called(), cases(world)) == ("closed", ["close"], [("paid_but_closed", "in_shop")])
+
+
 def test_a_person_reopens_an_unpaid_order_without_marking_it_paid(acting, shop, routes, clock):
     world = acting()
     later(world, clock, minutes=30)
