@@ -1,5 +1,6 @@
 """The sections printed in docs/recipes.md, run on tables with each project's columns and indexes."""
 
+import json
 import re
 import tomllib
 from datetime import UTC, datetime, timedelta
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from closeout.movements import Route
+from closeout.shop.delivery.preview import preview_actions
 from closeout.shop.sources.checking import check_source
 from closeout.shop.sources.shards import ConfiguredSource
 from tests.support.mysql import MYSQL_KINDS
@@ -53,7 +55,8 @@ def test_a_recipe_reads_its_shop_and_needs_only_the_indexes_that_it_names(name, 
     world = following(name)
     shop = ConfiguredSource(world.store.settings, "shop")
     check = check_source(world.store.settings, shop, clock())
-    assert (check.errors, check.warnings, len(check.orders)) == ([], [], 3)
+    assert (check.errors, len(check.orders)) == ([], 3)
+    assert [warning.code for _, warning in check.warnings] == ["source_no_close"] * (name in ("litemall", "yudao"))
     assert world.read() == world.read() == {}
     one, two, three = (world.order(number) for number in "123")
     assert (one.state, one.amount_minor, one.paid_minor) == ("pending", 1999, 0)
@@ -64,6 +67,36 @@ def test_a_recipe_reads_its_shop_and_needs_only_the_indexes_that_it_names(name, 
     if name != "macrozheng/mall":
         assert three.closed_at == PLACED + timedelta(hours=9)
     assert (world.source_status().problems, world.owed()) == ([], [])
+
+
+ROUTES = {
+    "WooCommerce": [
+        ("close", "PUT /wp-json/wc/v3/orders/1", {"status": "cancelled"}),
+        ("mark_paid", "PUT /wp-json/wc/v3/orders/1", {"status": "pending", "set_paid": True}),
+        ("reopen", "PUT /wp-json/wc/v3/orders/1", {"status": "pending"}),
+    ],
+    "Magento 2": [
+        ("close", "POST /rest/all/V1/orders/11/cancel", None),
+        ("mark_paid", "POST /rest/all/V1/order/11/invoice", {"capture": False}),
+    ],
+    "macrozheng/mall": [
+        ("close", "POST /order/cancelUserOrder?orderId=11", None),
+        ("mark_paid", "POST /order/paySuccess?orderId=11&payType=1", None),
+    ],
+    "litemall": [("mark_paid", "POST /admin/order/pay", {"orderId": 11, "newMoney": "19.99"})],
+    "yudao": [("mark_paid", "POST /app-api/trade/order/update-paid", {"merchantOrderId": "11", "payOrderId": 21})],
+}
+
+
+@pytest.mark.parametrize("name", SHOPS)
+def test_a_recipes_actions_name_an_order_as_the_shops_routes_do(name, following):
+    world = following(name)
+    world.read()
+    previews = preview_actions(world.store, ConfiguredSource(world.store.settings, "shop"), "1")
+    assert [
+        (action, f"{request.method} {request.url.partition('example.com')[2]}", json.loads(request.body or "null"))
+        for action, _, request, _ in previews
+    ] == ROUTES[name]
 
 
 def test_woocommerce_times_only_pending_orders_from_a_checkout_and_from_their_last_change(following):
