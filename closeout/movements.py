@@ -69,6 +69,11 @@ BANK_REFERENCE_PREFIX = "bank-"
 FAILED_SUFFIX = "#failed"
 
 
+def providers_id(reference: str) -> str | None:
+    """Return an id unless Closeout derived it, since a derived one means nothing to anybody else."""
+    return None if reference.startswith(DERIVED_PREFIX) else reference
+
+
 @dataclass(frozen=True, slots=True)
 class Movement:
     kind: Kind

@@ -3,10 +3,14 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from itertools import chain
 
 from closeout.clock import rfc3339
+
+# A Decimal is money in major units, with its currency's digits. A float is days.
+Cell = str | int | Decimal | float | date | datetime | None
 
 _FORMULA_SIGNS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _CHUNK_CHARACTERS = 1 << 16

@@ -7,7 +7,14 @@ from datetime import timedelta
 
 from closeout.backoffice.casework.bulk import decide_matching
 from closeout.backoffice.failed_closes import run_remedy_task
-from closeout.backoffice.reports.issuing import issue_scheduled, make_report_task, revise_issued
+from closeout.backoffice.reports.issuing import (
+    issue_daily,
+    issue_monthly,
+    issue_weekly,
+    make_report_task,
+    revise_issued,
+)
+from closeout.backoffice.reports.signing import check_signed, revise_signed, sign_off_task
 from closeout.backoffice.uploads import prune_uploads, read_task, run_task
 from closeout.operations.incidents import watch_and_send
 from closeout.operations.retention import prune
@@ -18,6 +25,7 @@ from closeout.reconcile.payouts.arrival import follow_between_runs
 from closeout.services.audit.seals import seal, verify_audit_task
 from closeout.services.chores import Chore, CronChore, IntervalChore
 from closeout.services.tasks import TaskFunction, prune_tasks
+from closeout.settings.sections import cron_of
 from closeout.timers.arming import forget_unseen_backends
 from closeout.timers.end_to_end import record_end_to_end_lags
 from closeout.timers.lag import roll_up
@@ -34,8 +42,12 @@ CHORES: tuple[Chore, ...] = (
     IntervalChore("forget_backends", forget_unseen_backends, timedelta(minutes=10)),
     IntervalChore("seal_audit", seal, timedelta(seconds=15)),
     IntervalChore("alerts", watch_and_send, timedelta(minutes=1)),
-    CronChore("report", issue_scheduled, lambda settings: settings.reports.cron),
+    CronChore("report", issue_daily, lambda settings: cron_of(settings.reports.schedule)),
+    CronChore("weekly_report", issue_weekly, lambda settings: cron_of(settings.reports.weekly_schedule)),
+    CronChore("monthly_report", issue_monthly, lambda settings: cron_of(settings.reports.monthly_schedule)),
     IntervalChore("report_revisions", revise_issued, timedelta(minutes=1)),
+    IntervalChore("revise_signed", revise_signed, timedelta(minutes=1)),
+    IntervalChore("check_signed", check_signed, timedelta(days=1)),
     IntervalChore("retention", prune, timedelta(hours=1)),
     IntervalChore("prune_uploads", prune_uploads, timedelta(hours=1)),
     IntervalChore("prune_tasks", prune_tasks, timedelta(days=1)),
@@ -45,6 +57,7 @@ TASKS: dict[str, TaskFunction] = {
     "decide_cases": decide_matching,
     "failed_closes": run_remedy_task,
     "make_report": make_report_task,
+    "sign_off": sign_off_task,
     "verify_audit": verify_audit_task,
     "reconcile": queue.do_task,
     "read_upload": read_task,

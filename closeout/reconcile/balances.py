@@ -59,7 +59,7 @@ _PAYOUT_KINDS = [kind.value for kind in PAYOUT_KINDS]
 _IS_LONE = balance_lines.c.identity.is_not(None)
 _IS_IMPORTED = statements.c.imported_at.is_not(None)
 _IN_STATEMENTS = balance_lines.join(statements, statements.c.id == balance_lines.c.statement_id)
-_SIGNED_MINOR = func.coalesce(ledger.c.whole_minor, ledger.c.amount_minor) * case(
+SIGNED_MINOR = func.coalesce(ledger.c.whole_minor, ledger.c.amount_minor) * case(
     *((ledger.c.kind == kind.value, -1) for kind in OUTWARD), else_=1
 )
 
@@ -110,6 +110,12 @@ def changes(
     if 0 < len(of_orders) < len(Kind):
         queries[1] = queries[1].where(ledger.c.kind.in_(of_orders))
     return union_all(*(query.where(is_its) for query in queries)).subquery("changes")
+
+
+def changes_of_transactions(ids: Collection[int]) -> Subquery:
+    """Return the change that each of these transactions made, if a statement lists it."""
+    listed = _listed_money().where(among(records.c.transaction_id, ids))
+    return union_all(listed, _refunds_in_totals().where(among(ledger.c.id, ids))).subquery("changes")
 
 
 def payout_lines(account: str, payout_ids: Collection[str]) -> Subquery:
@@ -199,7 +205,7 @@ def _listed_money() -> Query:
     line = balance_lines.c
     query = _change(
         records,
-        func.coalesce(line.gross_minor, _SIGNED_MINOR),
+        func.coalesce(line.gross_minor, SIGNED_MINOR),
         line.fee_minor,
         **{name: ledger.c[name] for name in ("kind", "reference", "order_no")},
         currency=func.coalesce(line.currency, ledger.c.currency),
@@ -210,7 +216,7 @@ def _listed_money() -> Query:
     joined = records.outerjoin(statements, statements.c.id == records.c.statement_id)
     joined = joined.outerjoin(ledger, ledger.c.id == records.c.transaction_id)
     joined = joined.outerjoin(balance_lines, _is_line_of(balance_lines, records))
-    return query.select_from(joined).where(_is_a_line(records), _IS_IMPORTED, ~_is_recorded_better())
+    return query.select_from(joined).where(is_a_line(records), _IS_IMPORTED, ~_is_recorded_better())
 
 
 def _refunds_in_totals() -> Query:
@@ -221,17 +227,17 @@ def _refunds_in_totals() -> Query:
         found = select(column).join_from(records, balance_lines, _is_line_of(balance_lines, records)).where(its_total)
         return func.coalesce(found.order_by(records.c.position).limit(1).correlate(ledger).scalar_subquery(), otherwise)
 
-    total_minor = func.nullif(func.coalesce(records.c.amount_minor, -_SIGNED_MINOR), 0, type_=BigInteger)
+    total_minor = func.nullif(func.coalesce(records.c.amount_minor, -SIGNED_MINOR), 0, type_=BigInteger)
     query = _change(
         ledger,
-        as_settled(balance_lines.c.gross_minor * -_SIGNED_MINOR // total_minor, _SIGNED_MINOR),
+        as_settled(balance_lines.c.gross_minor * -SIGNED_MINOR // total_minor, SIGNED_MINOR),
         cast(null(), BigInteger),
         transaction_id=ledger.c.id,
         currency=as_settled(balance_lines.c.currency, ledger.c.currency),
         **dict.fromkeys(("position", "line_no"), cast(null(), BigInteger)),
         **dict.fromkeys(("payout_id", "type"), cast(null(), Text)),
     )
-    is_itemised = exists().where(records.c.transaction_id == ledger.c.id, _is_a_line(records)).correlate(ledger)
+    is_itemised = exists().where(records.c.transaction_id == ledger.c.id, is_a_line(records)).correlate(ledger)
     query = query.join_from(ledger, statements, statements.c.id == ledger.c.in_total_of)
     return query.where(_IS_IMPORTED, ledger.c.part_of.is_(None), ledger.c.amount_minor > 0, ~is_itemised)
 
@@ -268,7 +274,7 @@ def _of_payouts(payout_ids: Collection[str]) -> ColumnElement[bool]:
     return balance_lines.c.payout_id.is_not(None) & among(balance_lines.c.payout_id, payout_ids)
 
 
-def _is_a_line(record: FromClause) -> ColumnElement[bool]:
+def is_a_line(record: FromClause) -> ColumnElement[bool]:
     return (record.c.statement_id > NO_STATEMENT) & ~record.c.running_total
 
 
@@ -291,7 +297,7 @@ def _is_recorded_better(*, in_its_payout: bool = False) -> ColumnElement[bool]:
     return (
         exists()
         .select_from(others)
-        .where(record.c.transaction_id == ledger.c.id, _is_a_line(record), ~_is_line_of(place, record))
+        .where(record.c.transaction_id == ledger.c.id, is_a_line(record), ~_is_line_of(place, record))
         .where(file.c.imported_at.is_not(None), _rank(line, record) < _rank(balance_lines, place))
         .where(line.c.payout_id == balance_lines.c.payout_id if in_its_payout else true())
     )

@@ -184,18 +184,20 @@ def _formats(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def cron_of(schedule: str) -> str | None:
+    return None if schedule == "off" else schedule
+
+
 class Reports(Recipients):
     """`[reports]`: which reports are made, and where they go."""
 
     # Cron, in the business time zone. Each time, the day before is reported. WeChat Pay's bill comes after 10:00.
     schedule: str = "0 11 * * *"
+    weekly_schedule: str = "off"  # reports on the seven days before
+    monthly_schedule: str = "off"  # reports on the calendar month before
     formats: Annotated[tuple[Format, ...], BeforeValidator(_formats), Field(min_length=1)] = ("html", "xlsx", "csv")
 
-    @property
-    def cron(self) -> str | None:
-        return None if self.schedule == "off" else self.schedule
-
-    @field_validator("schedule")
+    @field_validator("schedule", "weekly_schedule", "monthly_schedule")
     @classmethod
     def _cron_or_off(cls, schedule: str) -> str:
         from croniter import CroniterError, croniter

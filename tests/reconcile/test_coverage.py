@@ -2,6 +2,7 @@ from datetime import date
 
 import pytest
 
+from closeout.backoffice.periods import Period
 from closeout.backoffice.reports.generation import make_report
 from closeout.reconcile.coverage import Cover, coverage_calendar, covered, missing_statements
 from closeout.store.tables.orders import State
@@ -118,7 +119,7 @@ def missing_by_each(books, day):
             days[date(2026, 3, day)] for days in coverage_calendar(tx, march(day).date(), march(day).date()).values()
         ]
         listed = any(one.start < march(day + 1, 0) and march(day, 0) < one.end for one in missing_statements(tx))
-    report = make_report(books.store, FINANCE, date(2026, 3, day))
+    report = make_report(books.store, FINANCE, Period.of_day(date(2026, 3, day)))
     return {Cover.GAP in covers or Cover.MISSING in covers, listed, bool(report.headline.missing)}
 
 
@@ -142,7 +143,7 @@ def test_coverage_and_reports_agree_about_a_gap_that_was_accepted(books, clock):
 def test_coverage_and_reports_agree_about_a_beijing_day_under_utc(books, clock):
     books.reconcile(write_wechat(books.folder / "bill.csv", [paid(books.place(), at=march(1, 2))]))
     assert missing_by_each(books, 1) == {False}
-    assert not make_report(books.store, FINANCE, date(2026, 3, 1)).headline.is_clean
+    assert not make_report(books.store, FINANCE, Period.of_day(date(2026, 3, 1))).headline.is_clean
     clock.now = march(3, 6)
     assert missing_by_each(books, 1) == {True}
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
@@ -12,7 +13,20 @@ from closeout.collector import loading_for_good
 from closeout.settings import load_settings
 from closeout.store import Store
 
+Command = TypeVar("Command", bound=Callable[..., Any])
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+
+
+def day_option(*names: str, **attributes: Any) -> Callable[[Command], Command]:
+    """Declare an option whose value is a date."""
+    return click.option(
+        *names,
+        type=click.DateTime(["%Y-%m-%d"]),
+        metavar="YYYY-MM-DD",
+        callback=lambda _context, _parameter, given: given and given.date(),
+        **attributes,
+    )
 
 
 def open_store() -> Store:

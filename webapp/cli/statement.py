@@ -10,7 +10,7 @@ from tempfile import SpooledTemporaryFile
 
 import click
 
-from closeout.backoffice.reports.generation import check_day
+from closeout.backoffice.periods import check_day
 from closeout.clock import day_bounds, from_ms, rfc3339
 from closeout.money import format_money, to_major
 from closeout.reconcile import labels, withdrawals

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from closeout.backoffice.reports import sections
-from closeout.backoffice.reports.document import Cell, Document, summary_lines
+from closeout.backoffice.reports.document import Document, summary_lines
+from closeout.backoffice.reports.figures import chart_step
 from closeout.clock import from_ms
 from closeout.money import format_money
+from closeout.spreadsheet import Cell
 
 MAX_ROWS = 500  # of one table, or one group in it
 MAX_BALANCES_CHARTED = 8
@@ -37,8 +39,9 @@ def write_html(document: Document, path: Path) -> None:
         lstrip_blocks=True,
     )
     templates.filters["shown"] = _shown
+    label = chart_step(document.report.period).label
     hours = [
-        Hour(f"{from_ms(start_ms).astimezone(document.zone):%H}", counts)
+        Hour(f"{from_ms(start_ms).astimezone(document.zone):{label}}", counts)
         for start_ms, *counts in document.stored(sections.HOURS)
     ]
     page = templates.get_template("report.html").render(
@@ -62,7 +65,7 @@ def _groups(document: Document, section: sections.ReportSection) -> list[list[li
 def _shown(cell: Cell) -> str:
     if isinstance(cell, Decimal | int | float):
         return f"{cell:,}".replace("-", "−")
-    return f"{cell:%Y-%m-%d %H:%M:%S}" if isinstance(cell, datetime) else cell or ""
+    return f"{cell:%Y-%m-%d %H:%M:%S}" if isinstance(cell, datetime) else str(cell or "")
 
 
 def _balance_bars(document: Document) -> list[list[Bar]]:

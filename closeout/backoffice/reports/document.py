@@ -6,21 +6,32 @@ The summary heads the report's page and the message that announces it.
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from decimal import Decimal
+from datetime import date, timedelta
+from functools import cache
 from itertools import groupby, islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from closeout.backoffice.reports.archive import Headline, Report, stored_rows
-from closeout.backoffice.reports.sections import SECTIONS, WRITE_OFFS, Column, ColumnType, ReportSection
+from closeout.backoffice.reports.archive import Headline, Report, StillOpen, stored_rows
+from closeout.backoffice.reports.sections import (
+    CASE_TOTALS,
+    CHANGES,
+    FOR_A_PERIOD,
+    PAYOUTS,
+    SECTIONS,
+    SETTLEMENT,
+    WRITE_OFFS,
+    Column,
+    ColumnType,
+    ReportSection,
+)
+from closeout.backoffice.wording.labels import CASE_KINDS
 from closeout.clock import from_ms
 from closeout.language import N_, translator
 from closeout.money import format_money, to_major
+from closeout.spreadsheet import Cell
 from closeout.store import Store
-
-# A Decimal is money in major units, with its currency's digits. A float is days. A time is in the report's zone.
-Cell = str | int | Decimal | float | datetime | None
+from closeout.store.tables.payouts import PayoutStatus
 
 
 @dataclass(frozen=True)
@@ -30,11 +41,15 @@ class Document:
     language: str
 
     def say(self, message: str, **params: object) -> str:
-        return translator(self.language)(message) % params
+        return self.translate(message) % params
+
+    def translate(self, message: str) -> str:
+        """Translate a message, in its wording for several days unless the report is about one."""
+        return translator(self.language)(message if self.report.period.is_day else FOR_A_PERIOD.get(message, message))
 
     @property
     def title(self) -> str:
-        return self.say(N_("Reconciliation report for %(day)s"), day=self.report.day)
+        return self.say(N_("Reconciliation report for %(day)s"), day=self.report.period)
 
     @property
     def byline(self) -> str:
@@ -44,6 +59,11 @@ class Document:
             at=f"{self.report.made_at.astimezone(self.zone):%Y-%m-%d %H:%M}",
             zone=self.report.timezone,
         )
+
+    @property
+    def bylines(self) -> list[str]:
+        """The byline, and the sign-off if there is one, for the formats that have no summary."""
+        return [self.byline, *signature_lines(self)]
 
     @property
     def zone(self) -> ZoneInfo:
@@ -58,7 +78,7 @@ class Document:
         return [self.say(column.heading) for column in section.columns]
 
     def stored(self, section: ReportSection) -> Iterator[list[Any]]:
-        return stored_rows(self.store, self.report, section)
+        return stored_rows(self.store, self.report.fingerprint, section)
 
     def rows(self, section: ReportSection) -> Iterator[list[Cell]]:
         return self.as_cells(section, self.stored(section))
@@ -76,7 +96,7 @@ class Document:
         return self.say(message, shown=f"{shown:,}", total=f"{total:,}")
 
     def as_cells(self, section: ReportSection, stored: Iterable[list[Any]]) -> Iterator[list[Cell]]:
-        zone, translate, currency_at = self.zone, translator(self.language), section.currency_position
+        zone, translate, currency_at = self.zone, cache(self.translate), section.currency_position
 
         def cell(column: Column, value: Any, row: list[Any]) -> Cell:
             if value is None:
@@ -88,6 +108,8 @@ class Document:
                     return to_major(value, row[currency_at])
                 case ColumnType.TIME:
                     return from_ms(value).astimezone(zone).replace(tzinfo=None, microsecond=0)
+                case ColumnType.DAY:
+                    return date.fromisoformat(value)
                 case ColumnType.AGE:
                     return round((self.report.made_at - from_ms(value)) / timedelta(days=1), 1)
             plain: str | int = value
@@ -107,9 +129,9 @@ def verdict_of(headline: Headline) -> str:
     if not headline.day_is_over:
         return N_("The day was not over when this report was made.")
     if headline.missing:
-        return N_("Statements are missing, so the day cannot be signed off yet.")
+        return N_("Statements are missing, so the figures are not final.")
     if headline.not_due:
-        return N_("A statement is still to come, so the day cannot be signed off yet.")
+        return N_("A statement is still to come, so the figures are not final.")
     if headline.rows["differences"]:
         return N_("Ledger and statements differ. The difference is explained line by line.")
     return N_("Ledger and statements agree.") if headline.balances else N_("No money moved on this day.")
@@ -123,16 +145,87 @@ def summary_lines(document: Document) -> list[str]:
         cases=f"{headline.rows['cases']:,}",
     )
     missing = say(N_("Statements missing: %(accounts)s."), accounts=", ".join(headline.missing))
-    sums = [format_money(minor, currency) for currency, minor in written_off_minor(document).items()]
-    written_off = [say(N_("Written off: %(amounts)s."), amounts=", ".join(sums))] if sums else []
-    return [say(verdict_of(headline)), *([missing] if headline.missing else []), counts, *written_off]
+    lines = [say(verdict_of(headline)), *([missing] if headline.missing else []), counts]
+    for message, sums in (
+        (N_("Fees: %(amounts)s."), fees_minor(document)),
+        (N_("Paid out: %(amounts)s."), paid_out_minor(document)),
+        (N_("Written off: %(amounts)s."), written_off_minor(document)),
+    ):
+        if sums:
+            lines.append(say(message, amounts=", ".join(format_money(minor, one) for one, minor in sums.items())))
+    if wrong := sum(status in (PayoutStatus.DIFFERS, PayoutStatus.MISSING) for status in _payout_statuses(document)):
+        lines.append(say(N_("Payouts that differ or are missing: %(count)s."), count=f"{wrong:,}"))
+    return [*lines, *signature_lines(document)]
+
+
+def signature_lines(document: Document) -> list[str]:
+    """Say who signed the period off, what was still open then, and whether its money has changed since."""
+    headline, say = document.report.headline, document.say
+    if not (signature := headline.signature):
+        return []
+    at = f"{from_ms(signature.at_ms).astimezone(document.zone):%Y-%m-%d %H:%M}"
+    lines = [say(N_("Signed off by %(who)s at %(at)s: %(note)s"), who=signature.by, at=at, note=signature.note)]
+    if items := open_items(document, signature.still_open):
+        lines.append(say(N_("Still open at the sign-off: %(items)s."), items="; ".join(items)))
+    else:
+        lines.append(say(N_("Nothing was open at the sign-off.")))
+    if changes := headline.rows.get(CHANGES.name):
+        lines.append(say(N_("Lines that have changed since the sign-off: %(count)s."), count=f"{changes:,}"))
+    return lines
+
+
+def unsettled_payouts(document: Document) -> int:
+    return sum(status not in (PayoutStatus.ARRIVED, PayoutStatus.RETURNED) for status in _payout_statuses(document))
+
+
+def _payout_statuses(document: Document) -> list[str]:
+    return [status for _, _, _, _, status, *_ in document.stored(PAYOUTS)]
+
+
+def still_open(document: Document) -> StillOpen:
+    headline, cases = document.report.headline, Counter[str]()
+    for _, _, kind, count, *_ in document.stored(CASE_TOTALS):
+        cases[kind] += count
+    statements = sorted({*headline.missing, *headline.not_due})
+    return StillOpen(
+        dict(cases), headline.rows["differences"], statements, unsettled_payouts(document), not headline.day_is_over
+    )
+
+
+def open_items(document: Document, left: StillOpen) -> list[str]:
+    """Name what is still open, a phrase for each kind of thing."""
+    say, accounts = document.say, ", ".join(left.statements)
+    phrases = [
+        left.is_early and say(N_("Days that were not over")),
+        accounts and say(N_("Statements to come (%(accounts)s)"), accounts=accounts),
+        left.differences and say(N_("Lines of difference (%(count)s)"), count=f"{left.differences:,}"),
+        left.payouts
+        and say(N_("Payouts that are in transit, differ or are missing (%(count)s)"), count=f"{left.payouts:,}"),
+        *(
+            say(N_("Cases: %(kind)s (%(count)s)"), kind=say(CASE_KINDS.get(kind, kind)), count=f"{count:,}")
+            for kind, count in left.cases.items()
+        ),
+    ]
+    return [phrase for phrase in phrases if isinstance(phrase, str) and phrase]
 
 
 def written_off_minor(document: Document) -> dict[str, int]:
-    """Add up the day's write-offs by currency, less those that were undone."""
+    """Add up the period's write-offs by currency, less those that were undone."""
+    return _by_currency((currency, change_minor) for _, currency, *_, change_minor in document.stored(WRITE_OFFS))
+
+
+def fees_minor(document: Document) -> dict[str, int]:
+    return _by_currency((currency, -fees) for _, currency, *_, fees, _, _, _ in document.stored(SETTLEMENT) if fees)
+
+
+def paid_out_minor(document: Document) -> dict[str, int]:
+    return _by_currency((currency, -sent) for _, currency, *_, sent, _ in document.stored(SETTLEMENT) if sent)
+
+
+def _by_currency(amounts: Iterable[tuple[str, int]]) -> dict[str, int]:
     sums = Counter[str]()
-    for _, currency, *_, change_minor in document.stored(WRITE_OFFS):
-        sums[currency] += change_minor
+    for currency, minor in amounts:
+        sums[currency] += minor
     return dict(sorted(sums.items()))
 
 

@@ -1,19 +1,20 @@
-"""The daily report's figures other than its money: open cases, order counts, write-offs, statements and fixes."""
+"""A report's figures other than its money: order counts, write-offs, statements and fixes."""
 
+from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import date, datetime
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from datetime import date, datetime, tzinfo
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Row, Select, case, func, literal, select, type_coerce
 
+from closeout.backoffice.periods import Period
 from closeout.backoffice.reports.archive import ROWS_PER_PART
 from closeout.backoffice.reports.money import signed
-from closeout.backoffice.reports.sections import AGES
 from closeout.clock import day_bounds, to_ms
 from closeout.movements import Kind
-from closeout.orders.cases import IS_OPEN
-from closeout.reconcile.coverage import Cover, Span, coverage_calendar
+from closeout.reconcile.coverage import MAX_DAYS, Cover, Span, coverage_calendar
 from closeout.reconcile.findings import MOST_ENTRIES
 from closeout.reconcile.runs import Action, FindingKind
 from closeout.reconcile.statements import ImportedStatement
@@ -21,49 +22,29 @@ from closeout.settings import DEFAULT_ACCOUNT
 from closeout.store import Store, Tx
 from closeout.store.sql import among
 from closeout.store.tables.audit import audit
-from closeout.store.tables.cases import cases
+from closeout.store.tables.ledger import ledger, records
 from closeout.store.tables.orders import State, orders
+from closeout.store.tables.payouts import payouts
 from closeout.store.tables.reconcile import findings, runs, statement_totals, statements
 
-_OPEN = (
-    select(cases, orders.c.account)
-    .outerjoin_from(cases, orders, orders.c.order_no == cases.c.order_no)
-    .where(IS_OPEN)
-    .order_by(cases.c.id)
-    .limit(ROWS_PER_PART)
+# On `ledger`: the account of the first statement that lists the row's transaction, or null.
+LISTING_ACCOUNT = (
+    select(statements.c.account)
+    .join_from(records, statements, statements.c.id == records.c.statement_id)
+    .where(records.c.transaction_id == func.coalesce(ledger.c.part_of, ledger.c.id))
+    .order_by(records.c.statement_id)
+    .limit(1)
+    .correlate(ledger)
+    .scalar_subquery()
 )
 
 
-class OpenCases:
-    """The cases that are open when a report is made. `ages` and `totals` are filled in as `rows` is read."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.ages = Counter[str]()
-        self._totals: dict[tuple[str, str, str], tuple[int, int, int]] = {}
-
-    def rows(self) -> Iterator[tuple[object, ...]]:
-        after_id = 0
-        while True:
-            with self._store.read() as tx:
-                found, now = tx.conn.execute(_OPEN.where(cases.c.id > after_id)).all(), tx.now
-            if not found:
-                return
-            after_id = found[-1].id
-            for one in found:
-                account = one.params.get("account") or one.account or DEFAULT_ACCOUNT
-                amount_minor, opened_ms = one.amount_minor if one.currency else None, to_ms(one.opened_at)
-                key = (account, one.currency or "", one.kind)
-                count, sum_minor, oldest_ms = self._totals.get(key, (0, 0, opened_ms))
-                self._totals[key] = (count + 1, sum_minor + (amount_minor or 0), min(oldest_ms, opened_ms))
-                self.ages[next(age.name for age in AGES if now - one.opened_at < age.under)] += 1
-                yield (*key, one.id, one.order_no, amount_minor, opened_ms, opened_ms, one.owner)
-
-    def totals(self) -> list[tuple[object, ...]]:
-        return [
-            (account, currency, kind, count, sum_minor if currency else None, oldest_ms)
-            for (account, currency, kind), (count, sum_minor, oldest_ms) in sorted(self._totals.items())
-        ]
+def listing_account_of(order_no: ColumnElement[str]) -> ColumnElement[str]:
+    """Return the account whose statement lists an order's latest listed money, or null."""
+    listed = (
+        select(LISTING_ACCOUNT).select_from(ledger).where(ledger.c.order_no == order_no, LISTING_ACCOUNT.is_not(None))
+    )
+    return listed.order_by(ledger.c.at.desc(), ledger.c.id.desc()).limit(1).correlate_except(ledger).scalar_subquery()
 
 
 STEPS = ("created", "paid", "closed", "reopened")
@@ -72,12 +53,36 @@ _HOUR_MS = 3_600_000
 Rows = list[tuple[object, ...]]
 
 
-def order_figures(tx: Tx, start: datetime, end: datetime) -> tuple[Rows, Rows]:
-    """Count the orders that took each of STEPS, by account and currency, and the first three of them by hour too."""
-    start_ms, end_ms = to_ms(start), to_ms(end)
+class ChartStep(NamedTuple):
+    """What one group of bars stands for, in the chart of orders."""
+
+    label: str  # a format for its start
+    begins_on: Callable[[date], bool] | None  # None for an hour
+
+
+def chart_step(period: Period) -> ChartStep:
+    if period.is_day:
+        return ChartStep("%H", None)
+    if (days := (period.last - period.first).days) < 62:
+        return ChartStep("%d", lambda day: True)
+    if days < 2 * 366:
+        return ChartStep("%Y-%m", lambda day: day.day == 1)
+    return ChartStep("%Y", lambda day: (day.month, day.day) == (1, 1))
+
+
+def _chart_starts(period: Period, zone: tzinfo) -> Sequence[int]:
+    if (begins_on := chart_step(period).begins_on) is None:
+        return range(*period.span(zone), _HOUR_MS)
+    return [to_ms(day_bounds(day, zone)[0]) for day in period.days() if day == period.first or begins_on(day)]
+
+
+def order_figures(tx: Tx, period: Period) -> tuple[Rows, Rows]:
+    """Count the orders that took each of STEPS, by account and currency, and the first three of them over time too."""
+    zone = tx.settings.timezone
+    (start_ms, end_ms), starts = period.span(zone), _chart_starts(period, zone)
     accounts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    hours: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    for steps in (query.subquery() for query in _steps(start)):
+    bars: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for steps in (query.subquery() for query in _steps(period.bounds(zone)[0])):
         at = type_coerce(steps.c.at, BigInteger)
         key = (
             steps.c.account,
@@ -88,17 +93,27 @@ def order_figures(tx: Tx, start: datetime, end: datetime) -> tuple[Rows, Rows]:
         query = select(*key, func.count()).where(at >= start_ms, at < end_ms).group_by(*key)
         for account, currency, step, hour, count in tx.conn.execute(query):
             accounts[account or DEFAULT_ACCOUNT, currency][step] += count
-            hours[hour][step] += count
+            bars[bisect(starts, start_ms + hour * _HOUR_MS) - 1][step] += count
     return (
         [(*key, *(counts[step] for step in STEPS)) for key, counts in sorted(accounts.items())],
-        [(at, *(hours[n][step] for step in STEPS[:3])) for n, at in enumerate(range(start_ms, end_ms, _HOUR_MS))],
+        [(at, *(bars[n][step] for step in STEPS[:3])) for n, at in enumerate(starts)],
     )
 
 
-def write_offs(store: Store, start: datetime, end: datetime) -> Iterator[tuple[object, ...]]:
-    """Yield each change to a write-off. They are read from the audit log, so a later undo does not alter the day."""
+class WriteOff(NamedTuple):
+    account: str
+    currency: str
+    at_ms: int
+    order_no: str
+    reason: str
+    by: str
+    change_minor: int
+
+
+def write_offs(store: Store, start: datetime, end: datetime) -> Iterator[WriteOff]:
+    """Yield each change to a write-off. They are read from the audit log, so a later undo does not alter the period."""
     query = (
-        select(audit, orders.c.account)
+        select(audit, func.coalesce(listing_account_of(audit.c.order_no), orders.c.account).label("account"))
         .outerjoin_from(audit, orders, orders.c.order_no == audit.c.order_no)
         .where(audit.c.action == "order.written_off", ~audit.c.routine, audit.c.at >= start, audit.c.at < end)
         .order_by(audit.c.id)
@@ -112,7 +127,9 @@ def write_offs(store: Store, start: datetime, end: datetime) -> Iterator[tuple[o
             return
         for row in rows:
             account, change_minor = row.account or DEFAULT_ACCOUNT, row.detail["amount_minor"] - row.detail["was"]
-            yield account, row.detail["currency"], to_ms(row.at), row.order_no, row.reason, row.actor, change_minor
+            yield WriteOff(
+                account, row.detail["currency"], to_ms(row.at), row.order_no, row.reason, row.actor, change_minor
+            )
         after_id = rows[-1].id
 
 
@@ -156,7 +173,9 @@ _ACCOUNT_OF_ITS_LINES = case((findings.c.lines > 0, runs.c.account))
 _FIXES = (
     select(
         findings.c.id,
-        func.coalesce(_ACCOUNT_OF_ITS_LINES, orders.c.account, DEFAULT_ACCOUNT).label("account"),
+        func.coalesce(
+            _ACCOUNT_OF_ITS_LINES, listing_account_of(findings.c.order_no), orders.c.account, DEFAULT_ACCOUNT
+        ).label("account"),
         findings.c.run_id,
         type_coerce(func.coalesce(audit.c.at, runs.c.started_at), BigInteger).label("at_ms"),
         *(findings.c[name] for name in ("order_no", "kind", "fix", "amount_minor", "order_side", "money_side")),
@@ -170,49 +189,83 @@ _FIXES = (
 )
 
 
-def statements_of(tx: Tx, day: date) -> list[ImportedStatement]:
-    """Return the imported statements that cover part of the day or have a line on it, oldest first."""
-    start, end = day_bounds(day, tx.settings.timezone)
+def statements_of(tx: Tx, period: Period) -> list[ImportedStatement]:
+    """Return the imported statements that cover part of the period or have a line in it, oldest first."""
+    start, end = period.bounds(tx.settings.timezone)
     touches = (statements.c.covers_until > start) & (statements.c.covers_from < end)
-    has_lines = statements.c.id.in_(select(statement_totals.c.statement_id).where(statement_totals.c.day == day))
+    on_its_days = statement_totals.c.day.between(period.first, period.last)
+    has_lines = statements.c.id.in_(select(statement_totals.c.statement_id).where(on_its_days))
+    has_payouts = statements.c.id.in_(select(payouts.c.statement_id).where(payouts.c.at >= start, payouts.c.at < end))
     query = select(*(statements.c[name] for name in ImportedStatement._fields)).order_by(statements.c.id)
     return [
         ImportedStatement(*row)
-        for row in tx.conn.execute(query.where(statements.c.imported_at.is_not(None), touches | has_lines))
+        for row in tx.conn.execute(
+            query.where(statements.c.imported_at.is_not(None), touches | has_lines | has_payouts)
+        )
     ]
+
+
+class CoveredDays(NamedTuple):
+    """A run of days that an account's statements cover alike."""
+
+    account: str
+    first: str
+    last: str
+    status: str
+    files: str
 
 
 def coverage_rows(
     tx: Tx,
-    day: date,
+    period: Period,
     coverage: Mapping[str, list[Span]],
     files: Sequence[ImportedStatement],
     awaiting: Collection[str],
-) -> list[tuple[str, str, str]]:
-    """Return how the day is covered, and by which files, for each account that should have statements.
+) -> list[CoveredDays]:
+    """Return how the period is covered, and by which files, for each account that should have statements.
 
     If there is no such account, `default` is listed, provided that it is in `awaiting`.
     """
-    covers = {account: days[day] for account, days in coverage_calendar(tx, day, day).items()}
-    first_ms, last_ms = map(to_ms, day_bounds(day, tx.settings.timezone))
+    zone, days = tx.settings.timezone, list(period.days())
+    calendar = defaultdict[str, dict[date, Cover]](dict)
+    for first in days[::MAX_DAYS]:
+        for account, covers in coverage_calendar(tx, first, period.last).items():
+            calendar[account] |= covers
+    if not calendar and DEFAULT_ACCOUNT in awaiting:
+        calendar[DEFAULT_ACCOUNT] = dict.fromkeys(days, Cover.MISSING)
     rows = []
-    for account, cover in (covers or dict.fromkeys({DEFAULT_ACCOUNT} & set(awaiting), Cover.MISSING)).items():
-        covered_ms = sum(max(0, min(end, last_ms) - max(start, first_ms)) for start, end in coverage.get(account, []))
-        names = [one.name for one in files if one.account == account]
-        status = cover.value
-        if cover in (Cover.GAP, Cover.MISSING):
-            status = "partial" if covered_ms else "missing"
-        elif cover == Cover.COVERED and covered_ms < last_ms - first_ms:
-            status = "first_day"
-        rows.append((account, status, ", ".join(names[:_FILES_NAMED]) + (", …" if names[_FILES_NAMED:] else "")))
+    for account, covers in calendar.items():
+        statuses = {day: _status(day, cover, coverage.get(account, []), zone) for day, cover in covers.items()}
+        for status, (first, *rest) in groupby(days, statuses.__getitem__):
+            run = Period(first, max(rest, default=first))
+            names = [
+                one.name for one in files if one.account == account and (run == period or _touches(one, run, zone))
+            ]
+            shown = ", ".join(names[:_FILES_NAMED]) + (", …" if names[_FILES_NAMED:] else "")
+            rows.append(CoveredDays(account, str(run.first), str(run.last), status, shown))
     return rows
 
 
-def fixes_of(store: Store, day: date, files: Sequence[ImportedStatement]) -> Iterator[tuple[object, ...]]:
-    """Yield the fixes made by the runs that are filed under the day, and by those that imported its statements."""
+def _status(day: date, cover: Cover, spans: Sequence[Span], zone: tzinfo) -> str:
+    first_ms, last_ms = map(to_ms, day_bounds(day, zone))
+    covered_ms = sum(max(0, min(end, last_ms) - max(start, first_ms)) for start, end in spans)
+    if cover in (Cover.GAP, Cover.MISSING):
+        return "partial" if covered_ms else "missing"
+    return "first_day" if cover == Cover.COVERED and covered_ms < last_ms - first_ms else cover.value
+
+
+def _touches(file: ImportedStatement, period: Period, zone: tzinfo) -> bool:
+    """Return whether a statement covers part of the period. One that covers no time, as a payout's, touches any."""
+    start, end = period.bounds(zone)
+    return not (file.covers_from and file.covers_until) or (file.covers_from < end and start < file.covers_until)
+
+
+def fixes_of(store: Store, period: Period, files: Sequence[ImportedStatement]) -> Iterator[tuple[object, ...]]:
+    """Yield the fixes made by the runs that are filed under the period, and by those that imported its statements."""
+    filed = runs.c.day.between(period.first, period.last)
     brought = among(runs.c.id, [one.run_id for one in files if one.run_id])
     with store.read() as tx:
-        acted = select(runs.c.id).where((runs.c.day == day) | brought, runs.c.past_brake, ~runs.c.dry_run)
+        acted = select(runs.c.id).where(filed | brought, runs.c.past_brake, ~runs.c.dry_run)
         run_ids = tx.conn.scalars(acted.order_by(runs.c.id)).all()
     for run_id in run_ids:
         after_id = 0

@@ -1,7 +1,7 @@
-"""A day's money according to the ledger and to the statements, and their difference explained line by line.
+"""A period's money according to the ledger and to the statements, and their difference explained line by line.
 
 Every statement line is a record of a transaction, with the time and amount that the line gave. So a movement that two
-overlapping files list counts once, and each side counts it on the day that its own time falls in.
+overlapping files list counts once, and each side counts it in the period that its own time falls in.
 """
 
 import sqlite3  # noqa: TID251 (a scratch file, not the installation's database)
@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Row, Select, case, exists, func, literal, select, tuple_, type_coerce
 
+from closeout.backoffice.money.figures import OWN_ACCOUNT
 from closeout.backoffice.reports.sections import DifferenceCause
 from closeout.movements import OUTWARD, Kind
+from closeout.orders.ledger.entries import IS_NO_PAYOUT
 from closeout.reconcile.coverage import Span
 from closeout.reconcile.statements import ImportedStatement
 from closeout.settings import DEFAULT_ACCOUNT
 from closeout.store import Store
 from closeout.store.sql import join_sum, split_sum
 from closeout.store.tables.ledger import NO_STATEMENT, ledger, records
-from closeout.store.tables.orders import orders
 from closeout.store.tables.reconcile import statements
 
 ROWS_PER_READ = 5000
@@ -40,11 +41,10 @@ _LINE_AT = type_coerce(records.c.at, BigInteger)
 _LISTED_AT = func.coalesce(_LINE_AT, case((ledger.c.in_total_of.is_not(None), _BOOKED_AT)))
 _LISTED_MINOR = func.coalesce(records.c.amount_minor, _BOOKED_MINOR)
 _LISTED_CURRENCY = func.coalesce(records.c.currency, ledger.c.currency)
-_ORDERS_ACCOUNT = select(orders.c.account).where(orders.c.order_no == ledger.c.order_no).scalar_subquery()
 _MOVEMENTS = (
     select(
         ledger.c.id,
-        func.coalesce(statements.c.account, ledger.c.account, _ORDERS_ACCOUNT, DEFAULT_ACCOUNT).label("account"),
+        func.coalesce(statements.c.account, OWN_ACCOUNT).label("account"),
         *(ledger.c[name] for name in ("order_no", "reference", "kind")),
         _BOOKED_AT.label("booked_at"),
         _BOOKED_MINOR.label("booked_minor"),
@@ -54,8 +54,8 @@ _MOVEMENTS = (
         _LISTED_CURRENCY.label("listed_currency"),
     )
     .outerjoin_from(ledger, records, _IS_FIRST_LINE)
-    .outerjoin(statements, statements.c.id == records.c.statement_id)
-    .where(ledger.c.part_of.is_(None))
+    .outerjoin(statements, statements.c.id == func.coalesce(records.c.statement_id, ledger.c.in_total_of))
+    .where(ledger.c.part_of.is_(None), IS_NO_PAYOUT)
 )
 
 
@@ -66,9 +66,9 @@ class MoneyTotal(NamedTuple):
     listed_minor: int = 0
 
 
-class DailyMoney:
-    def __init__(self, store: Store, day: Span, drawn_on: Sequence[ImportedStatement]) -> None:
-        self._store, self._day = store, day
+class PeriodMoney:
+    def __init__(self, store: Store, span: Span, drawn_on: Sequence[ImportedStatement]) -> None:
+        self._store, self._span = store, span
         # Statement times have no index, but each statement knows between which ledger ids its lines lie.
         ids = [one for found in drawn_on for one in (found.first_ledger_id, found.last_ledger_id) if one]
         among_theirs = records.c.transaction_id.between(min(ids, default=1), max(ids, default=0))
@@ -79,8 +79,8 @@ class DailyMoney:
         """Return both sides' totals by account, currency and kind. Outgoing money is negative."""
         sums: defaultdict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         for found in (self._booked.subquery(), self._only_listed.subquery()):
-            on_day = (self._within(found.c.booked_at).label("booked"), self._within(found.c.listed_at).label("listed"))
-            key = (found.c.account, found.c.kind, found.c.booked_currency, found.c.listed_currency, *on_day)
+            within = (self._within(found.c.booked_at).label("booked"), self._within(found.c.listed_at).label("listed"))
+            key = (found.c.account, found.c.kind, found.c.booked_currency, found.c.listed_currency, *within)
             query = select(*key, func.count(), *split_sum(found.c.booked_minor), *split_sum(found.c.listed_minor))
             with self._store.read() as tx:
                 rows = tx.conn.execute(query.group_by(*key)).all()
@@ -95,16 +95,16 @@ class DailyMoney:
         }
 
     def differing(self) -> Iterator[Row[*tuple[Any, ...]]]:
-        """Yield the movements that only one side has on this day, or for which the two have different amounts."""
+        """Yield the movements that only one side has in this period, or for which the two have different amounts."""
         agree = (
             self._within(func.coalesce(_LISTED_AT, -1))
             & (_LISTED_MINOR == _BOOKED_MINOR)
             & (ledger.c.currency == _LISTED_CURRENCY)
         )
-        start_ms, last_id = self._day[0], 0
+        start_ms, last_id = self._span[0], 0
         while rows := self._read(
             _MOVEMENTS.where(tuple_(_BOOKED_AT, ledger.c.id) > tuple_(literal(start_ms), literal(last_id)))
-            .where(self._day[1] > _BOOKED_AT, ~agree)
+            .where(self._span[1] > _BOOKED_AT, ~agree)
             .order_by(ledger.c.at, ledger.c.id)
         ):
             yield from rows
@@ -119,7 +119,7 @@ class DailyMoney:
             return tx.conn.execute(query.limit(ROWS_PER_READ)).all()
 
     def _within(self, at: ColumnElement[int]) -> ColumnElement[bool]:
-        return (at >= self._day[0]) & (at < self._day[1])
+        return (at >= self._span[0]) & (at < self._span[1])
 
 
 def signed(kind: str, amount_minor: int) -> int:
@@ -145,11 +145,11 @@ class DifferenceLine(NamedTuple):
 class Differences:
     """The lines that explain the difference between ledger and statements.
 
-    They are sorted in a temporary file, because with no statement at all every payment of the day is such a line.
+    They are sorted in a temporary file, because with no statement at all every payment of the period is such a line.
     """
 
-    def __init__(self, day: Span, coverage: Mapping[str, list[Span]]) -> None:
-        self._day, self._coverage = day, coverage
+    def __init__(self, span: Span, coverage: Mapping[str, list[Span]]) -> None:
+        self._span, self._coverage = span, coverage
         self._counts, self._sums = Counter[tuple[str, str, str]](), Counter[tuple[str, str, str]]()
         self._sorter = sqlite3.connect("")
         self._sorter.execute("PRAGMA journal_mode = OFF")
@@ -193,9 +193,9 @@ class Differences:
         if listed_at is None:
             cause = DifferenceCause.NOT_LISTED if self._is_covered(account, booked_at) else DifferenceCause.NO_STATEMENT
             return [line(ours, cause, booked_at, booked, None)]
-        if not _within(self._day, listed_at):
+        if not _within(self._span, listed_at):
             return [line(ours, DifferenceCause.LISTED_OTHER_DAY, booked_at, booked, None)]
-        if not _within(self._day, booked_at):
+        if not _within(self._span, booked_at):
             return [line(theirs, DifferenceCause.BOOKED_OTHER_DAY, listed_at, None, listed)]
         if ours == theirs:
             return [line(ours, DifferenceCause.AMOUNT_DIFFERS, booked_at, booked, listed)]

@@ -1,11 +1,13 @@
 """The tables of a report, with their columns and labels. A stored row has one value for each column."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
+from closeout.backoffice.casework import labels as case_labels
+from closeout.backoffice.money.labels import FIGURES, STATUSES
 from closeout.backoffice.wording import labels
 from closeout.language import N_
 
@@ -16,6 +18,7 @@ class ColumnType(StrEnum):
     COUNT = "count"
     MONEY = "money"  # minor units of the row's currency
     TIME = "time"  # milliseconds
+    DAY = "day"  # "2026-03-01"
     AGE = "age"  # stored as a time, and shown as the days from then until the report was made
 
 
@@ -47,6 +50,13 @@ class DifferenceCause(StrEnum):
     NO_STATEMENT = "no_statement"
     LISTED_OTHER_DAY = "listed_other_day"
     BOOKED_OTHER_DAY = "booked_other_day"
+
+
+class Change(StrEnum):
+    ADDED = "added"
+    REMOVED = "removed"
+    WAS = "was"  # these two come as a pair
+    IS_NOW = "is_now"
 
 
 class Age(NamedTuple):
@@ -84,6 +94,13 @@ _FIXES = {
     "reopen_requested": N_("Shop asked to reopen"),
     "closed": N_("Force-closed"),
 }
+_CHANGES: dict[str, str] = {
+    Change.ADDED: N_("New"),
+    Change.REMOVED: N_("Removed"),
+    Change.WAS: N_("Was"),
+    Change.IS_NOW: N_("Is now"),
+}
+_ITEMS = case_labels.CHANGES | {"write_off": N_("Write-off"), "statement": N_("Statement")}
 _WRITE_OFFS = {
     "person": N_("A person's decision"),
     "policy": N_("Within the policy's limit"),
@@ -108,6 +125,7 @@ _MOVEMENT = Column(N_("Movement"), ColumnType.CODE, labels=labels.MOVEMENTS)
 _CAUSE = Column(N_("Explanation"), ColumnType.CODE, 42, _CAUSES)
 _CASE_KIND = Column(N_("Kind"), ColumnType.CODE, 24, labels.CASE_KINDS)
 _TIME = Column(N_("Time"), ColumnType.TIME, 20)
+_STATUS = Column(N_("Status"), ColumnType.CODE, labels=STATUSES)
 
 BALANCE = ReportSection(
     "balance",
@@ -120,6 +138,27 @@ MONEY = ReportSection(
     "money",
     N_("Money by kind"),
     (_ACCOUNT, _CURRENCY, _MOVEMENT, _count(N_("Ledger entries")), _LEDGER, _count(N_("Statement lines")), _STATEMENT),
+)
+SETTLEMENT = ReportSection(
+    "settlement",
+    N_("Fees and payouts"),
+    (
+        *(_ACCOUNT, _CURRENCY),
+        *(_money(FIGURES[name]) for name in ("sales", "refunds", "chargebacks", "fees", "other", "paid_out")),
+        _money(N_("Left with the gateway")),
+    ),
+    empty=N_("The statements list no fee and no payout."),
+    note=N_("By the statements, in the currency of settlement. Each row adds up, without what was held before."),
+)
+PAYOUTS = ReportSection(
+    "payouts",
+    N_("Payouts"),
+    (
+        *(_ACCOUNT, _CURRENCY, _TIME, Column(N_("Payout"), width=32), _STATUS),
+        *map(_money, (N_("By its lines"), FIGURES["paid_out"], N_("Reached the bank"))),
+        _DIFFERENCE,
+    ),
+    note=N_("The difference is what reached the bank less what was paid out."),
 )
 ORDERS = ReportSection(
     "orders",
@@ -174,6 +213,23 @@ STATEMENTS = ReportSection(
     (_ACCOUNT, Column(N_("Coverage"), ColumnType.CODE, 20, _COVERAGE), Column(N_("Files"), width=60)),
     empty=N_("No account expects a statement for this day."),
 )
+# In place of STATEMENTS, in a report on several days: a row for each run of days that are covered alike.
+COVERAGE = replace(
+    STATEMENTS,
+    name="coverage",
+    columns=(_ACCOUNT, Column(N_("From"), ColumnType.DAY), Column(N_("To"), ColumnType.DAY), *STATEMENTS.columns[1:]),
+)
+CHANGES = ReportSection(
+    "changes",
+    N_("Changes since the sign-off"),
+    (
+        *(Column(N_("Change"), ColumnType.CODE, 12, _CHANGES), _TIME, _ACCOUNT, _CURRENCY),
+        *(Column(N_("Kind"), ColumnType.CODE, labels=_ITEMS), _ORDER, Column(N_("Id or file"), width=32)),
+        *(_AMOUNT, _money(N_("Fee")), _STATUS),
+    ),
+    empty=N_("Nothing has changed since the sign-off."),
+    note=N_("The figures of this revision include these changes."),
+)
 CASE_TOTALS = ReportSection(
     "case_totals",
     N_("Open cases by kind"),
@@ -188,7 +244,25 @@ CASES = ReportSection(
         *(Column(N_("Opened"), ColumnType.TIME, 20), Column(N_("Age in days"), ColumnType.AGE), Column(N_("Owner"))),
     ),
 )
-SECTIONS = (BALANCE, MONEY, ORDERS, STATEMENTS, CAUSES, DIFFERENCES, FIXES, WRITE_OFFS, CASE_TOTALS, CASES)
+SECTIONS = (
+    *(CHANGES, BALANCE, MONEY, SETTLEMENT, PAYOUTS, ORDERS, STATEMENTS, COVERAGE),
+    *(CAUSES, DIFFERENCES, FIXES, WRITE_OFFS, CASE_TOTALS, CASES),
+)
 
-# Only for a chart: the hour's start, and the orders created, paid and closed in it.
+# Only for a chart: the start of each hour, or of each day or month of a longer period, and the orders that were
+# created, paid and closed in it.
 HOURS = ReportSection("hours", "", ())
+# Only for a sign-off: its `changes.Item`s.
+BASELINE = ReportSection("baseline", "", ())
+
+# What a report on several days says in place of a daily report's sentences.
+FOR_A_PERIOD = {
+    "No money moved on this day.": N_("No money moved in this period."),
+    "No order was created or changed on this day.": N_("No order was created or changed in this period."),
+    "No account expects a statement for this day.": N_("No account expects a statement for this period."),
+    "The day was not over when this report was made.": N_("The period was not over when this report was made."),
+    "On the statement of another day": N_("On a statement outside this period"),
+    "In the ledger on another day": N_("In the ledger outside this period"),
+    "The whole day": N_("Whole days"),
+    "Orders by hour": N_("Orders over the period"),
+}

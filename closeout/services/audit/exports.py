@@ -5,19 +5,18 @@ rows that match a filter, and can be verified with no database. Pruning removes 
 """
 
 import json
-import os
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
 from sqlalchemy import func, select
 
 from closeout.clock import from_ms, rfc3339, to_ms
 from closeout.errors import Invalid, Unavailable
+from closeout.files import replacing
 from closeout.services.audit import log
 from closeout.services.audit.chain import (
     COLUMNS,
@@ -240,14 +239,8 @@ def export(store: Store, actor: Actor, which: AuditFilter) -> Iterator[bytes]:
 
 def export_to(store: Store, actor: Actor, which: AuditFilter, path: Path) -> Verification:
     """Write an export to a file and verify it. Only an unfiltered, verified file lets retention remove rows."""
-    with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
-        try:
-            file.writelines(export(store, actor, which))
-            file.flush()
-            os.fsync(file.fileno())
-            Path(file.name).replace(path)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
+    with replacing(path) as unfinished, unfinished.open("wb") as file:
+        file.writelines(export(store, actor, which))
     with path.open("rb") as written:
         verdict = verify_export(written)
     if not verdict.filtered:

@@ -1,4 +1,4 @@
-"""Reconciliation runs and their findings, imported statements, and daily reports."""
+"""Reconciliation runs and their findings, imported statements, and reports with their sign-offs."""
 
 from enum import StrEnum
 
@@ -174,12 +174,12 @@ statement_fetches = Table(
 )
 
 
-# Daily reports. A revision never changes, and any host can render its files from these tables.
+# Reports on a day or a longer period. A revision never changes, and any host can render its files from these tables.
 reports = Table(
     "reports",
     metadata,
     id_column(),
-    Column("day", Date, nullable=False),
+    Column("first_day", Date, nullable=False),
     Column("revision", Integer, nullable=False),
     Column("timezone", Text, nullable=False),
     Column("made_at", Instant, nullable=False),
@@ -188,7 +188,27 @@ reports = Table(
     Column("headline", Json, nullable=False),
     Column("statements", Json, nullable=False),  # ids of those that it used; a further one needs a new revision
     Column("issued", Boolean, nullable=False),  # queued for its recipients
-    UniqueConstraint("day", "revision"),
+    Column("last_day", Date, nullable=False),
+    UniqueConstraint("first_day", "last_day", "revision"),
+)
+
+# A period's sign-offs. The newest that has not been taken back is the one that stands.
+sign_offs = Table(
+    "sign_offs",
+    metadata,
+    id_column(),
+    Column("first_day", Date, nullable=False),
+    Column("last_day", Date, nullable=False),
+    Column("revision", Integer, nullable=False),  # of the report that bears it
+    Column("signed_by", Text, nullable=False),
+    Column("signed_at", Instant, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("still_open", Json, nullable=False),
+    Column("baseline", Name, nullable=False),  # the fingerprint of the `report_parts` that list the money as signed
+    Column("baseline_rows", BigInteger, nullable=False),
+    Column("taken_back_by", Text),
+    Column("taken_back_at", Instant),
+    Column("taken_back_for", Text),
 )
 
 report_parts = Table(

@@ -3,12 +3,16 @@ from itertools import count
 
 import pytest
 
+from closeout.backoffice.periods import Period
 from closeout.backoffice.reports.document import Document
 from closeout.backoffice.reports.generation import make_report
 from closeout.reconcile.queue import Request, reconcile
 from closeout.reconcile.runs import Trigger
 from closeout.store import Actor
 from tests.support.bills import Entry, write_plain
+from tests.support.month import desk, month
+
+__all__ = ["desk", "month"]
 
 ANN = Actor.person("ann")
 DAY = date(2026, 3, 1)
@@ -32,7 +36,10 @@ def bring(tmp_path):
 
 @pytest.fixture
 def report_of():
-    return lambda world, day=DAY, language="en": Document(world.store, make_report(world.store, ANN, day), language)
+    def make(world, day=DAY, language="en", last=None):
+        return Document(world.store, make_report(world.store, ANN, Period(day, last or day)), language)
+
+    return make
 
 
 @pytest.fixture

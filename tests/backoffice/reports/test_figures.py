@@ -118,14 +118,14 @@ def test_two_hosts_make_one_revision(eventful, report_of):
 
 
 def test_money_that_moves_meanwhile_makes_it_start_again(world, report_of, monkeypatch):
-    differing = report_money.DailyMoney.differing
+    differing = report_money.PeriodMoney.differing
 
     def after_a_payment(money):
         monkeypatch.undo()
         world.pay(world.place(), at=NOON)
         return differing(money)
 
-    monkeypatch.setattr(report_money.DailyMoney, "differing", after_a_payment)
+    monkeypatch.setattr(report_money.PeriodMoney, "differing", after_a_payment)
     assert table(report_of(world), sections.BALANCE) == [("default", "CNY", 1000, 0, 1000, 1000, 0)]
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from closeout.backoffice.reports import issuing
 from closeout.backoffice.reports.files import prune, report_file
-from closeout.backoffice.reports.issuing import issue_scheduled, revise_issued
+from closeout.backoffice.reports.issuing import issue_daily, revise_issued
 from closeout.services.chores import due_times, run_chore
 from closeout.services.notify.sending import send_due
 from closeout.store.tables.reconcile import report_parts
@@ -43,7 +43,7 @@ def test_on_schedule_yesterdays_report_is_mailed_and_posted_once(world, mail, ho
     assert due_times(world.store, [REPORT]) == {"report": datetime(2026, 3, 2, 11, tzinfo=UTC)}
     clock.advance(hours=3)
     assert run_chore(world.store, REPORT, "test")
-    issue_scheduled(world.store, TODAY)
+    issue_daily(world.store, TODAY)
     send_due(world.store)
 
     [message], [post] = mail.received, hook.received
@@ -59,7 +59,7 @@ def test_on_schedule_yesterdays_report_is_mailed_and_posted_once(world, mail, ho
 
 def test_a_late_statement_sends_a_revision_and_nothing_else_does(world, hook, bring):
     world.pay(world.place(), id="P1", at=NOON)
-    issue_scheduled(world.store, TODAY)
+    issue_daily(world.store, TODAY)
     world.pay("STRAY")
     revise_issued(world.store)
     bring(world, Entry("A1", "P1", 1000, NOON))
@@ -74,7 +74,7 @@ def test_a_late_statement_sends_a_revision_and_nothing_else_does(world, hook, br
 @pytest.mark.parametrize("database", ["sqlite"])
 def test_a_file_too_large_to_attach_is_named_instead(world, mail, monkeypatch):
     monkeypatch.setattr(issuing, "MAX_ATTACHED_BYTES", 3000)
-    issue_scheduled(world.store, TODAY)
+    issue_daily(world.store, TODAY)
     send_due(world.store)
     assert [part.get_content_type() for part in mail.received[0].iter_attachments()] == ["text/csv"]
     assert "r1-en.xlsx is too large to attach" in mail.received[0].get_body().get_content()
@@ -91,9 +91,9 @@ def test_a_host_without_the_file_renders_the_same_one(world, report_of, home, cl
 
 
 def test_retention_removes_old_reports_with_their_rows_and_files(world, clock, home):
-    issue_scheduled(world.store, TODAY)
+    issue_daily(world.store, TODAY)
     clock.advance(days=40)
-    issue_scheduled(world.store, TODAY + timedelta(days=40))
+    issue_daily(world.store, TODAY + timedelta(days=40))
     assert (prune(world.store, None), prune(world.store, timedelta(days=30))) == (0, 1)
     assert [folder.name for folder in (home / "reports").iterdir()] == ["2026-04-10"]
     with world.store.read() as tx:

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from closeout.backoffice.reports.issuing import issue_scheduled
+from closeout.backoffice.reports.issuing import issue_daily
 from closeout.services.notify.sending import send_due
 from closeout.services.tasks import free_tasks, run_task
 from jobs.schedule import TASKS
@@ -34,7 +34,7 @@ def test_a_report_that_could_not_be_sent_says_why_and_can_be_tried_again(make_wo
     with Hook() as hook:
         world = make_world(reports={"notify_url": f"{hook.url}/secret-token"})
         hook.status = 502
-        issue_scheduled(world.store, date(2026, 3, 2))
+        issue_daily(world.store, date(2026, 3, 2))
         send_due(world.store)
         console = sign_in(world, "operator")
         page = console.get("/reports")

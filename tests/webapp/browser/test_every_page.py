@@ -27,6 +27,7 @@ RECORDS = [
     "/reconciliation/runs/1",
     "/reconciliation/statements/1",
     "/payouts/1",
+    "/reports/2026-03-01_2026-03-31",
     "/nothing",
 ]
 

@@ -41,6 +41,7 @@ _SECTIONS = {
     ],
     N_("Books"): [
         Link("reconciliation", N_("Reconciliation"), "scales", "r"),
+        Link("money", N_("Money"), "money", "m"),
         Link("payouts", N_("Payouts"), "money"),
         Link("reports", N_("Reports"), "file"),
         Link("audit", N_("Audit log"), "shield", "a"),

@@ -1,0 +1,3 @@
+from tests.support.month import desk, month
+
+__all__ = ["desk", "month"]
