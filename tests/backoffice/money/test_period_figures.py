@@ -27,8 +27,12 @@ def test_sales_less_refunds_fees_and_payouts_are_what_the_gateway_still_holds(mo
     assert figures_of(month) == {
         ("bank", "CNY"): {"received": 22_047, "net": 22_047},
         ("cards", "CNY"): {
-            "sales": 35_000, "refunds": -5_500, "chargebacks": -2_000, "fees": -1_628,
-            "paid_out": -23_047, "net": 2_825,
+            "sales": 35_000,
+            "refunds": -5_500,
+            "chargebacks": -2_000,
+            "fees": -1_628,
+            "paid_out": -23_047,
+            "net": 2_825,
         },
         ("default", "CNY"): {"unlisted": 700},
     }
@@ -64,8 +68,14 @@ def test_each_figure_of_the_page_opens_a_list_with_the_same_total(month):
     viewer = sign_in(month, "viewer")
     links = links_of(viewer.get("/money?from=2026-03-03&to=2026-03-31&account=cards"))
     assert {title: amount for title, (amount, _) in links.items()} == {
-        "Sales": "50.00", "Refunds": "0.00", "Chargebacks": "-20.00", "Fees": "-1.75", "Paid out": "0.00",
-        "Left from this period": "28.25", "Held before this period": "0.00", "Still held by the gateway": "28.25",
+        "Sales": "50.00",
+        "Refunds": "0.00",
+        "Chargebacks": "-20.00",
+        "Fees": "-1.75",
+        "Paid out": "0.00",
+        "Left from this period": "28.25",
+        "Held before this period": "0.00",
+        "Still held by the gateway": "28.25",
     }
     for title, (amount, href) in links.items():
         listed = viewer.get(href).words
