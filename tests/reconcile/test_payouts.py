@@ -10,6 +10,7 @@ from closeout.reconcile.payouts.model import Payout
 from closeout.reconcile.payouts.naming import PayoutNames
 from tests.support.bank import bank_file, transfer
 from tests.support.payouts import ACCOUNTS, PayoutDesk, credit, line, payout, rent
+from tests.support.provider_files import ADYEN_SETTLEMENT, WECHAT_FUNDS
 from webapp.cli import main
 
 ARRIVED, IN_TRANSIT, MISSING = ("arrived", 23_047), ("in_transit", None), ("missing", None)
@@ -266,6 +267,27 @@ def test_stripes_payout_report_gives_a_payout_the_sum_of_its_lines(desk):
     desk.reconcile(desk.table(report), account="cards")
     desk.from_bank(credit(day=4))
     assert (desk.arrivals(), desk.owed()) == ({"po_1": ARRIVED}, [])
+
+
+def test_a_short_adyen_batch_is_found_by_the_start_of_its_reference(desk):
+    header = ADYEN_SETTLEMENT.partition("\n")[0]
+    rows = (
+        "PSP1,A1,2026-03-01 10:00:00,CET,Settled,CAP1,CNY,,240.00,CNY,,230.47",
+        ',,2026-03-03 02:00:00,CET,MerchantPayout,"TX1234567890XT batch 3, Shop",CNY,,,CNY,230.47,',
+    )
+    desk.place("A1", 24_000)
+    desk.reconcile(desk.table("\n".join([header, *rows, ""])), account="cards")
+    desk.from_bank(credit("TX1234567890XT ba", "220.47"))
+    assert desk.owed() == [("payout_mismatch", 1000)]
+
+
+def test_a_wechat_withdrawal_arrives_by_its_amount_on_the_same_day(desk):
+    header = WECHAT_FUNDS.partition("\n")[0]
+    row = "`2026-03-04 09:00:00,`1800001,`1800001,`充值/提现,`提现,`支出,`230.47,`0.00,`system,`,`"
+    sums = ("资金流水总笔数,收入笔数,收入金额,支出笔数,支出金额", "`1.0,`0.0,`0.00,`1.0,`230.47")
+    desk.reconcile(desk.table("\n".join([header, row, *sums, ""])), account="cards")
+    desk.from_bank(credit("财付通支付科技有限公司", day=4))
+    assert (list(desk.arrivals().values()), desk.owed()) == ([ARRIVED], [])
 
 
 def test_the_command_names_a_short_payout(make_world, tmp_path, home):

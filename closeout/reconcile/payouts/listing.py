@@ -1,5 +1,6 @@
 """Keeping the table of payouts to what the gateways' imported statements say."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from sqlalchemy import select
@@ -23,17 +24,19 @@ def update_payouts(store: Store, account: str, statement_ids: Iterable[int], act
 
     The caller holds the run lock.
     """
+    wanted = defaultdict[str, set[str]](set)
     with store.read() as tx:
-        wanted = {payout_id for statement_id in statement_ids for payout_id in _concerned(tx, statement_id)}
-        # Their lines may have changed in the ledger alone, as when a person joins two that were counted twice.
-        disputed = [case for case in open_payout_cases(tx, account) if case.params["cause"] == "lines"]
-    wanted.update(case.params["payout_id"] for case in disputed)
-    in_order = sorted(wanted)
-    for ids in (in_order[start : start + _BATCH] for start in range(0, len(in_order), _BATCH)):
-        with store.read() as tx:  # adding up their lines may take long
-            listed = listed_payouts(tx, account, ids)
-        with store.write(actor) as tx:
-            _replace(tx, account, ids, listed)
+        wanted[account].update(one for statement_id in statement_ids for one in _concerned(tx, statement_id))
+        # Lines may change in the ledger alone, as when a person joins two that were counted twice.
+        for case in (case for case in open_payout_cases(tx, None) if case.params["cause"] == "lines"):
+            wanted[case.params["account"]].add(case.params["payout_id"])
+    for sender, payout_ids in wanted.items():
+        in_order = sorted(payout_ids)
+        for ids in (in_order[start : start + _BATCH] for start in range(0, len(in_order), _BATCH)):
+            with store.read() as tx:  # adding up their lines may take long
+                listed = listed_payouts(tx, sender, ids)
+            with store.write(actor) as tx:
+                _replace(tx, sender, ids, listed)
     follow_payouts(store, actor)
 
 

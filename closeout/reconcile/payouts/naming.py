@@ -10,6 +10,8 @@ from closeout.reconcile.payouts.model import Payout
 _WORD = re.compile(r"[0-9A-Z]+|[^\W0-9A-Z_]+")
 _GOES_ON = re.compile(r"_[0-9A-Z]|[-.,/]\d")  # what follows makes it part of a longer code, a date or an amount
 _LABEL = re.compile(r"(PAYOUT|BATCH|SETTLEMENT|AUSZAHLUNG|提现|批次)\W*(ID|NO|NR|NUMBER|单?号)?\W*$")
+# Adyen's id is a sentence, "TX1234567890XT batch 3, Shop", of which a bank may keep only the start.
+_LEADING_CODE = re.compile(r"(?=\S*\d)\w{10,}(?= )")
 _PREFIX = re.compile(r"[A-Z]+_")
 _LONGEST_NUMBER_IN_DOUBT = 9  # a shorter number may as well be an invoice's or a date
 _LONGEST_WORD_IN_DOUBT = 7
@@ -24,7 +26,7 @@ class PayoutNames:
     def __init__(self, payouts: Iterable[Payout]) -> None:
         self._by_words = defaultdict[Words, list[Payout]](list)
         for payout in payouts:
-            for words in {_words(name) for name in (payout.payout_id, payout.bank_reference) if name} - {()}:
+            for words in {_words(name) for name in _names_of(payout)} - {()}:
                 self._by_words[words].append(payout)
         self._sizes = sorted({len(words) for words in self._by_words}, reverse=True)
         joined = {"".join(words): named for words, named in self._by_words.items()}
@@ -60,6 +62,12 @@ def names_another(payout: Payout, texts: Iterable[str]) -> bool:
         return False
     alike = (one for text in texts for one in re.findall(rf"\b{prefix[0]}\w+", _upper(text), re.ASCII))
     return any(not own.startswith(one) for one in alike)
+
+
+def _names_of(payout: Payout) -> Iterator[str]:
+    yield from filter(None, (payout.payout_id, payout.bank_reference))
+    if code := _LEADING_CODE.match(payout.payout_id):
+        yield code[0]
 
 
 def _is_in_doubt(name: str) -> bool:
