@@ -24,7 +24,7 @@ class BackendKind(NamedTuple):
 
 
 KINDS = {
-    "rq": BackendKind(lambda store: Rq(RedisLink(store))),
+    "rq": BackendKind(lambda store: Rq(RedisLink(store)), disarms=True),
     "zset": BackendKind(lambda store: Zset(RedisLink(store)), disarms=True),
     "stream": BackendKind(lambda store: Stream(RedisLink(store)), disarms=True),
     "keyspace": BackendKind(lambda store: Keyspace(RedisLink(store)), disarms=True, broadcasts=True),

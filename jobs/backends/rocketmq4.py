@@ -47,7 +47,7 @@ class RocketMq4:
         with self._writer.use() as cluster:
             _send(random.choice(list(cluster.brokers().values())), timers)
 
-    def disarm(self, order_ids: Sequence[int]) -> None:
+    def disarm(self, keys: Sequence[int]) -> None:
         """Do nothing, as a message cannot be recalled. The stale firing is harmless."""
 
     def poll(self, fire: Fire, wait_seconds: float) -> None:

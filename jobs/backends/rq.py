@@ -1,7 +1,8 @@
 """`rq`: an rq-scheduler job for each second in which something is due. RQ workers fire it, not the timers role.
 
 Each second's timers are kept in a sorted set. Workers claim them a batch at a time under a lease, so that several can
-share a burst and no timer is lost when a worker dies.
+share a burst and no timer is lost when a worker dies. A hash has the due time under each key, by which a timer
+is found when it moves or goes. A second that is left with no timer loses its job.
 """
 
 import time
@@ -9,13 +10,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from redis import Redis
+
 from closeout.clock import host_ms
 from closeout.orders.model import BATCH
 from closeout.timers.arming import Timer
 from closeout.timers.heartbeats import TIMEOUTS
 from jobs.backends.brokers import unpack
 from jobs.backends.protocol import LEASE_MS, Fire
-from jobs.queues import second_of
+from jobs.queues import JsonJob, second_of
 from jobs.redis_link import RedisLink
 
 HANDLER = "fire_second"
@@ -36,8 +39,34 @@ if #timers > 0 then redis.call('ZADD', KEYS[1], unpack(leased)) end
 return table.concat(timers, ' ')
 """
 _FORGET = """
-for timer in string.gmatch(ARGV[2], '%S+') do redis.call('ZREM', KEYS[1], timer) end
+local timers, ids, unmoved = {}, {}, {}
+for timer, id in string.gmatch(ARGV[2], '(([^: ]+):%S+)') do timers[#timers + 1] = timer; ids[#ids + 1] = id end
+if #timers > 0 then
+    redis.call('ZREM', KEYS[1], unpack(timers))
+    for i, due_ms in ipairs(redis.call('HMGET', KEYS[3], unpack(ids))) do
+        if due_ms and ids[i] .. ':' .. due_ms == timers[i] then unmoved[#unmoved + 1] = ids[i] end
+    end
+end
+if #unmoved > 0 then redis.call('HDEL', KEYS[3], unpack(unmoved)) end
 if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('ZREM', KEYS[2], ARGV[1]) end
+"""
+_DISARM = """
+local due_times, seconds, scheduled_jobs = unpack(KEYS)
+local ids, timers_prefix, job_id_prefix, job_key_prefix = unpack(ARGV)
+for id in string.gmatch(ids, '%S+') do
+    local due_ms = redis.call('HGET', due_times, id)
+    if due_ms then
+        local second = string.format('%.0f', math.ceil(due_ms / 1000))
+        redis.call('HDEL', due_times, id)
+        redis.call('ZREM', timers_prefix .. second, id .. ':' .. due_ms)
+        if redis.call('EXISTS', timers_prefix .. second) == 0 then
+            redis.call('ZREM', seconds, second)
+            -- A job that has left the scheduler is a worker's to delete.
+            local job_id = job_id_prefix .. second
+            if redis.call('ZREM', scheduled_jobs, job_id) == 1 then redis.call('DEL', job_key_prefix .. job_id) end
+        end
+    end
+end
 """
 
 
@@ -57,11 +86,15 @@ class Rq:
         with self._link.use() as redis:
             queues = self._link.queues
             pipe = redis.pipeline()
+            self._disarm(pipe, [timer.key for timer in timers])
+            if ahead := {str(one.key): one.due_ms for one in timers if one.due_ms > now_ms}:
+                pipe.hset(self._due_times_key(), mapping=ahead)
+            queued = len(pipe)
             for second, scored in by_second.items():
                 pipe.zadd(self._timers_key(second), scored)
                 pipe.zadd(self._seconds_key(), {str(second): second * 1000 + LEASE_MS})
                 pipe.zscore(queues.scheduler.scheduled_jobs_key, queues.job_id(HANDLER, second))
-            scheduled = pipe.execute()[2::3]
+            scheduled = pipe.execute()[queued + 2 :: 3]
             near_ms = host_ms() + _NEAR_MS
             for second, has_job in zip(by_second, scheduled, strict=True):
                 if second * 1000 <= now_ms:
@@ -71,7 +104,8 @@ class Rq:
                     queues.schedule(second, TIMEOUTS, HANDLER, second, _JOB_SECONDS, job_id)
 
     def disarm(self, keys: Sequence[int]) -> None:
-        """Do nothing, as timers are stored by second and not by key. The stale firing is harmless."""
+        with self._link.use() as redis:
+            self._disarm(redis, keys)
 
     def poll(self, fire: Fire, wait_seconds: float) -> None:
         """Queue a new job for each second that still has timers LEASE_MS later, since its worker must have died."""
@@ -100,11 +134,21 @@ class Rq:
                 claimed = redis.eval(_CLAIM, 1, key, now_ms, now_ms + LEASE_MS, BATCH)
                 if timers := unpack(claimed):
                     fire(timers)
-                redis.eval(_FORGET, 2, key, self._seconds_key(), second, claimed)
+                redis.eval(_FORGET, 3, key, self._seconds_key(), self._due_times_key(), second, claimed)
                 if len(timers) < BATCH:
                     return
 
-    def _timers_key(self, second: int) -> str:
+    def _disarm(self, redis: Redis, keys: Sequence[int]) -> None:
+        queues = self._link.queues
+        names = self._due_times_key(), self._seconds_key(), queues.scheduler.scheduled_jobs_key
+        prefixes = self._timers_key(""), queues.job_id(HANDLER, ""), JsonJob.redis_job_namespace_prefix
+        redis.eval(_DISARM, len(names), *names, " ".join(map(str, keys)), *prefixes)
+
+    def _due_times_key(self) -> str:
+        """Return the key of the hash of due times by key. It leaves out timers that were due when they were armed."""
+        return self._link.key("rq", "due")
+
+    def _timers_key(self, second: int | str) -> str:
         return self._link.key("rq", "second", second)
 
     def _seconds_key(self) -> str:
