@@ -7,13 +7,16 @@ from functools import cached_property
 
 from redis import Redis, RedisError, ResponseError
 from redis.backoff import NoBackoff
+from redis.exceptions import OutOfMemoryError
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
 
 from closeout.errors import Invalid, Unavailable
 from closeout.store import Actor, Store
 from closeout.store.facts import read_fact, write_fact
 from jobs.private_redis import socket_path
 from jobs.queues import Queues
+from jobs.redis_sentinel import client_from_sentinel_url, is_sentinel_url
 
 TIMEOUT_SECONDS = 3
 _ID_FACT = "installation_id"
@@ -49,6 +52,17 @@ class RedisLink:
     def use(self) -> Iterator[Redis]:
         try:
             yield self._client
+        except MasterNotFoundError:
+            raise Unavailable(
+                "redis_no_master",
+                "No Sentinel names a master that is up. That is normal during a fail-over. If it lasts, check that the"
+                " Sentinels run, and their addresses, the master's name and sentinel_password in CLOSEOUT_REDIS_URL.",
+            ) from None
+        except OutOfMemoryError as error:
+            raise Unavailable(
+                "redis_full",
+                "Redis has reached its maxmemory, and takes no more timers. Raise that limit, or free some memory.",
+            ) from error
         except RedisError as error:
             raise Unavailable(
                 "redis_unavailable",
@@ -89,9 +103,10 @@ class RedisLink:
         if settings.redis_url is None:
             path = str(socket_path(settings))
             return Redis(unix_socket_path=path, socket_timeout=TIMEOUT_SECONDS, retry=retry, protocol=2)
+        url = settings.redis_url.get_secret_value()
         try:
-            client = Redis.from_url(
-                settings.redis_url.get_secret_value(),
+            client = (client_from_sentinel_url if is_sentinel_url(url) else Redis.from_url)(
+                url,
                 socket_timeout=TIMEOUT_SECONDS,
                 socket_connect_timeout=TIMEOUT_SECONDS,
                 retry=retry,
@@ -100,6 +115,8 @@ class RedisLink:
             client.connection_pool.connection_class(**client.get_connection_kwargs())  # tries the options; no I/O
         except (ValueError, TypeError):
             raise Invalid(
-                "invalid_settings", "CLOSEOUT_REDIS_URL must be like redis://USER:PASSWORD@HOST:6379/0."
+                "invalid_settings",
+                "CLOSEOUT_REDIS_URL must be like redis://USER:PASSWORD@HOST:6379/0, or for Sentinel like"
+                " redis+sentinel://USER:PASSWORD@HOST:26379,HOST:26379/MASTER/0.",
             ) from None
         return client

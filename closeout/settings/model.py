@@ -17,6 +17,7 @@ from closeout.settings.sources import Source
 
 BACKENDS = ("rq", "zset", "stream", "keyspace", "heap", "wheel", "rabbitmq", "rocketmq", "rocketmq4", "lazy", "scan")
 DEFAULT_ACCOUNT = "default"
+_REDIS_SCHEMES = ("redis://", "rediss://", "unix://", "redis+sentinel://", "rediss+sentinel://")
 
 
 class Settings(Section):
@@ -80,8 +81,8 @@ class Settings(Section):
     @field_validator("redis_url")
     @classmethod
     def _redis_scheme(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
-            raise ValueError("it must start with redis://, rediss:// or unix://")
+        if url and not url.get_secret_value().startswith(_REDIS_SCHEMES):
+            raise ValueError(f"it must start with one of {', '.join(_REDIS_SCHEMES)}")
         return url
 
     @model_validator(mode="after")
