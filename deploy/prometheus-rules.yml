@@ -20,7 +20,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: The backend {{ $labels.backend }} does not answer its probe, or fires early.
+          summary: The backend {{ $labels.backend }} does not answer its probe, takes no timers, or fires early.
       - alert: CloseoutSourceDown
         expr: max by (job) (closeout_alerts_active{kind="source_down"}) > 0
         labels: {severity: warning}

@@ -44,8 +44,11 @@ _METRICS = {
     "outage_wait": ("gauge", "1 while orders wait for the shop's reports, during an outage of the API or after one."),
     "role_processes": ("gauge", "Processes with a recent heartbeat."),
     "role_healthy": ("gauge", "1 while the role is alive."),
-    "backend_healthy": ("gauge", "1 while the backend answers its probes, on time."),
-    "backend_down": ("gauge", "1 while the backend is silent or fires early. One that is off is not down."),
+    "backend_healthy": ("gauge", "1 while the backend takes timers and answers its probes, on time."),
+    "backend_down": (
+        "gauge",
+        "1 while the backend is silent, takes no timers or fires early. 0 while it is off.",
+    ),
     "backend_armed": ("counter", "Timers given to the backend."),
     "backend_fired": ("counter", "Orders that the backend fired for, first or not."),
     "backend_won": ("counter", "Orders that the backend got to first."),

@@ -48,7 +48,7 @@ WORDS = {
     ),
     AlertKind.BACKEND_DOWN: Words(
         N_("A backend is down"),
-        N_("The backend %(subject)s does not answer its probe, or fires early."),
+        N_("The backend %(subject)s does not answer its probe, takes no timers, or fires early."),
         "/backends",
     ),
     AlertKind.SOURCE_DOWN: Words(

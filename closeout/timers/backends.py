@@ -86,6 +86,10 @@ class LagCounter:
         with self._lock:
             self._seen[backend].latest["error"] = error
 
+    def set_unarmable(self, backend: str, unarmable: bool) -> None:
+        with self._lock:
+            self._seen[backend].latest["unarmable"] = unarmable
+
     def flush(self, store: Store, also: Callable[[Tx], None] | None = None) -> None:
         """Write the counts in one transaction, with whatever `also` writes. If that fails, keep them for next time."""
         with self._lock:
@@ -128,6 +132,7 @@ class Health(StrEnum):
     HEALTHY = "healthy"
     SILENT = "silent"
     EARLY = "early"
+    UNARMABLE = "unarmable"  # it still fires, but refuses new timers
     OFF = "off"  # it needs Redis, and there is none
 
 
@@ -135,6 +140,7 @@ HEALTH_LABELS = {
     Health.HEALTHY: N_("Healthy"),
     Health.SILENT: N_("Not answering"),
     Health.EARLY: N_("Firing early"),
+    Health.UNARMABLE: N_("Takes no timers"),
     Health.OFF: N_("Off"),
 }
 
@@ -162,7 +168,7 @@ class BackendStatus:
 
     @property
     def is_red(self) -> bool:
-        return self.health in (Health.SILENT, Health.EARLY)
+        return self.health in (Health.SILENT, Health.EARLY, Health.UNARMABLE)
 
 
 def backend_statuses(tx: Tx, window: str | None = "hour") -> list[BackendStatus]:
@@ -199,7 +205,7 @@ def _health(tx: Tx, name: str, signs: dict[str, Any], off: bool) -> Health:
     if _is_recent(tx, signs.get("early_at")) and signs["early_run"] >= _EARLY_RUN:
         return Health.EARLY
     if name == LAZY or _is_recent(tx, signs.get("alive_at")):
-        return Health.HEALTHY
+        return Health.UNARMABLE if signs.get("unarmable") else Health.HEALTHY
     return Health.OFF if off else Health.SILENT
 
 

@@ -6,10 +6,11 @@ A backend is given each changed deadline, every deadline after it has lost its t
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
-from closeout.clock import MILLISECOND
+from closeout.clock import MILLISECOND, host_ms
 from closeout.orders.model import BATCH
 from closeout.store import Actor, Store
 from closeout.store.leases import new_holder
@@ -28,7 +29,7 @@ from closeout.timers.arming import (
     wait_for_writers,
     waiting_armings,
 )
-from closeout.timers.backends import LagCounter, record_loss
+from closeout.timers.backends import SILENCE_MS, LagCounter, record_loss
 from jobs.backends.protocol import Backend
 from jobs.backends.registry import KINDS, BackendKind
 from jobs.loops import Loop, Process
@@ -37,6 +38,38 @@ log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 2
 _NO_LIMIT = 2**62
+# A backend that has failed counts as working again once it has gone this long without a failure.
+RECOVERY_MS = 5000
+
+
+class _ArmingHealth:
+    """Reports a backend that has been refusing timers for SILENCE_MS.
+
+    Its probes would not show that: a server at the edge of its memory takes one probe, but no batch of orders.
+    """
+
+    def __init__(self, name: str, lag_counter: LagCounter) -> None:
+        self._report = partial(lag_counter.set_unarmable, name)
+        self._first_failure_ms: int | None = None
+        self._last_failure_ms = 0
+
+    @contextmanager
+    def watch(self) -> Iterator[None]:
+        """Count the block's call to the backend as a success or a failure."""
+        try:
+            yield
+        except Exception:
+            self._last_failure_ms = host_ms()
+            self._first_failure_ms = self._first_failure_ms or self._last_failure_ms
+            if self._last_failure_ms - self._first_failure_ms >= SILENCE_MS:
+                self._report(True)
+            raise
+        if abs(host_ms() - self._last_failure_ms) >= RECOVERY_MS:
+            self.clear()
+
+    def clear(self) -> None:
+        self._first_failure_ms = None
+        self._report(False)
 
 
 class Armer:
@@ -48,6 +81,7 @@ class Armer:
         self._kind = kind
         self._backend = backend
         self._lag_counter = lag_counter
+        self._health = _ArmingHealth(name, lag_counter)
         self._actor = Actor.system(name)
         self._holder = new_holder()
         self._check_at = 0.0
@@ -90,7 +124,10 @@ class Armer:
                 self._epoch, self._done, self._check_at = None, [], time.monotonic() + CHECK_SECONDS / 4
                 return
         # Read the epoch first, so that a process which cannot reach the server leaves the lease to one that can.
-        epoch = self._backend.epoch()
+        with self._health.watch():
+            epoch = self._backend.epoch()
+        if self._epoch not in (None, epoch):
+            self._health.clear()  # the server has been restarted or emptied since it failed
         with self._store.write(self._actor) as tx:
             held = lease_backend(tx, self._name, self._holder, disarms=self._kind.disarms)
             forget_armings(tx, self._done if held else ())
@@ -118,9 +155,9 @@ class Armer:
     def _send_probes(self, now_ms: int, *, at_once: bool) -> None:
         if at_once or abs(self._probe_ms - now_ms) > 3 * PROBE_EVERY_MS:
             self._probe_ms = now_ms
-            self._backend.arm([Timer.probe(now_ms)])
+            self._send([Timer.probe(now_ms)])
         while (due_ms := next_probe_ms(self._probe_ms)) < now_ms + CHECK_SECONDS * 1000 + 500:
-            self._backend.arm([Timer.probe(due_ms)])
+            self._send([Timer.probe(due_ms)])
             self._probe_ms = due_ms
 
     def _pass_on_changes(self) -> bool:
@@ -130,9 +167,9 @@ class Armer:
             until_ms = self._until_ms(tx.now_ms)
         due_ms = {arming.key: arming.due_ms for arming in waiting}
         near = {key: ms for key, ms in due_ms.items() if ms is not None and ms <= until_ms}
-        self._arm([Timer(*pair) for pair in near.items()])
         if gone := list(due_ms.keys() - near.keys()):
-            self._backend.disarm(gone)
+            self._backend.disarm(gone)  # first, as it may make room in a full server
+        self._arm([Timer(*pair) for pair in near.items()])
         self._done += [arming.id for arming in waiting]
         if len(self._done) >= BATCH:
             with self._store.write(self._actor) as tx:
@@ -160,8 +197,12 @@ class Armer:
 
     def _arm(self, timers: Sequence[Timer]) -> None:
         if timers:
-            self._backend.arm(timers)
+            self._send(timers)
             self._lag_counter.count(self._name, armed=len(timers))
+
+    def _send(self, timers: Sequence[Timer]) -> None:
+        with self._health.watch():
+            self._backend.arm(timers)
 
     def _until_ms(self, now_ms: int) -> int:
         if not self._kind.near_only:

@@ -259,9 +259,9 @@ class Cluster:
         if time.monotonic() > self._route_expires_at:
             addresses = self._read_route()
             known = {broker.address: broker for broker in self._brokers.values()}
-            self._brokers = {name: known.pop(at, None) or Broker(at, self._options) for name, at in addresses.items()}
-            for gone in known.values():
-                gone.close()
+            self._brokers = {name: known.get(at) or Broker(at, self._options) for name, at in addresses.items()}
+            for gone in known.keys() - addresses.values():
+                known[gone].close()
             self._route_expires_at = time.monotonic() + ROUTE_SECONDS
         return self._brokers
 

@@ -87,8 +87,8 @@ class Rq:
             queues = self._link.queues
             pipe = redis.pipeline()
             self._disarm(pipe, [timer.key for timer in timers])
-            if ahead := {str(one.key): one.due_ms for one in timers if one.due_ms > now_ms}:
-                pipe.hset(self._due_times_key(), mapping=ahead)
+            if ahead := [timer for timer in timers if timer.due_ms > now_ms]:
+                pipe.hset(self._due_times_key(), mapping={timer.key: timer.due_ms for timer in ahead})
             queued = len(pipe)
             for second, scored in by_second.items():
                 pipe.zadd(self._timers_key(second), scored)

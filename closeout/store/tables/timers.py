@@ -50,6 +50,7 @@ backend_signs = Table(
     Column("early_run", Integer, nullable=False, server_default=text("0")),  # early firings with no long gap between
     Column("error", StoredRefusal),
     Column("error_at", Instant),
+    Column("unarmable", Boolean),  # true while arming it keeps failing
 )
 
 heartbeats = Table(

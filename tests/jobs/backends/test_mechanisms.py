@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -10,8 +10,11 @@ import pytest
 from redis import Redis
 from sqlalchemy import func, select
 
-from closeout.clock import host_ms
+from closeout.clock import from_ms, host_ms
 from closeout.errors import Invalid, Unavailable
+from closeout.operations.alert_checks import CHECKS
+from closeout.operations.alert_kinds import AlertKind
+from closeout.orders.actions import cancel, extend
 from closeout.orders.model import order_to_change
 from closeout.settings import settings_from
 from closeout.store import Store
@@ -19,7 +22,7 @@ from closeout.store.tables.timers import armings
 from closeout.timers import arming
 from closeout.timers.arming import Timer, forget_unseen_backends
 from jobs.backends import keyspace
-from jobs.queues import JsonJob
+from jobs.queues import JsonJob, second_of
 from jobs.redis_link import RedisLink
 from tests.support.rig import Rig
 from tests.support.servers import RedisServer
@@ -56,6 +59,46 @@ def test_rq_has_one_job_for_a_second_rounded_up_and_stored_as_json(on_redis, red
     assert json.loads(stored) == ["fire_second", None, [second], {}]
 
 
+def test_rq_keeps_in_redis_only_what_the_pending_orders_need(on_redis, redis):
+    rig, far_second = on_redis("rq"), host_ms() // 1000 + 3600
+    with closing(RedisLink(rig.world.store)) as link:
+        scheduled_jobs = link.queues.scheduler.scheduled_jobs_key
+
+    def kept():
+        """The far seconds that have a scheduled job, a job's data, timers and a check; and the orders' due times."""
+        rig.arm()
+        names = (
+            redis.zrange(scheduled_jobs, 0, -1),
+            redis.keys("rq:job:*fire_second*"),
+            redis.keys(link.key("rq", "second", "*")),
+            redis.zrange(link.key("rq", "seconds"), 0, -1),
+        )
+        seconds = [sorted(int(name[-10:]) - far_second for name in some if name[-11:-10] in b":-") for some in names]
+        far = [[second for second in some if second >= 0] for some in seconds]
+        return far, sum(int(key) > 0 for key in redis.hkeys(link.key("rq", "due")))
+
+    for order_no, second in (("A1", 0), ("A2", 0), ("A3", 1), ("A4", 2)):
+        rig.world.place(order_no, deadline=from_ms((far_second + second) * 1000 - 1))
+    assert kept() == ([[0, 1, 2]] * 4, 4)
+    rig.world.pay("A1")
+    rig.world.pay("A3")
+    rig.world.do(extend, "A4", from_ms((far_second + 9) * 1000))
+    assert kept() == ([[0, 9]] * 4, 2)
+    rig.world.pay("A2")
+    rig.world.do(cancel, "A4")
+    assert kept() == ([[]] * 4, 0)
+
+
+def test_rq_still_finds_a_timer_that_moved_while_its_earlier_one_was_firing(on_redis, redis):
+    rig, later_ms = on_redis("rq"), host_ms() + 3_600_000
+    rig.before_firing = lambda timers: rig.backend.arm([Timer(1, later_ms)])
+    rig.backend.arm([Timer(1, host_ms() + 50)])
+    rig.run_until(lambda: rig.heard)
+    assert redis.keys(f"*{second_of(later_ms)}")
+    rig.backend.disarm([1])
+    assert redis.keys(f"*{second_of(later_ms)}") == []
+
+
 def test_rq_runs_an_order_that_is_added_to_a_second_that_has_run(on_redis):
     rig = on_redis("rq")
     for order_no in ("A1", "A2", "A3"):
@@ -82,11 +125,11 @@ def test_a_flush_is_noticed_and_nothing_of_an_order_stays_in_redis(on_redis, red
     for key in redis.scan_iter("closeout-*"):
         kind = redis.type(key)
         assert kind != b"stream" or redis.xlen(key) == 0
-        members = redis.zrange(key, 0, -1) if kind == b"zset" else []
+        members = redis.zrange(key, 0, -1) if kind == b"zset" else redis.hkeys(key) if kind == b"hash" else []
         assert not [one for one in members if one == b"1" or one.startswith(b"1:")]
 
 
-@pytest.mark.parametrize("name", ["zset", "stream", "keyspace", "heap", "wheel"])
+@pytest.mark.parametrize("name", ["rq", "zset", "stream", "keyspace", "heap", "wheel"])
 def test_payment_disarms_where_the_mechanism_can(on_redis, redis, name, move_host_clock):
     rig = on_redis(name)
     rig.world.place("paid", seconds=60)
@@ -113,6 +156,39 @@ def test_two_installations_share_a_redis(on_redis, shared_redis, tmp_path, name)
         assert theirs.run_until_closed().closed_by == name
         theirs.close()
     assert len(ours.heard) == len(theirs.heard) == 1
+
+
+@pytest.mark.parametrize("name", ["rq", "zset"])
+def test_a_redis_that_takes_probes_but_no_orders_is_down_until_it_has_room(
+    make_rig, redis_server, name, move_host_clock, monkeypatch
+):
+    monkeypatch.setattr("jobs.backends.arming.CHECK_SECONDS", 0)
+    rig = make_rig(name, redis_url=redis_server.url, alerts={"backend_down_after": "0"}).start()
+    world = rig.world
+
+    def seen_after(seconds):
+        """At the edge of its memory, Redis takes a small write now and then, so probes still go round."""
+        move_host_clock(seconds=seconds)
+        with suppress(Unavailable):
+            rig.arm()
+        rig.loops.fire([Timer.probe(host_ms())])
+        health = rig.status().health
+        with world.store.read() as tx:
+            alerts = [trouble.subject for trouble in CHECKS[AlertKind.BACKEND_DOWN](tx)]
+        return health, name in world.app.test_client().get("/readyz").json["down"], name in alerts
+
+    with Redis.from_url(redis_server.url) as redis:
+        redis.config_set("maxmemory", 1)
+        world.place(seconds=60)
+        with pytest.raises(Unavailable, match="reached its maxmemory"):
+            rig.arm()
+        assert seen_after(9) == ("healthy", False, False)
+        assert seen_after(12) == ("unarmable", True, True)
+        redis.config_set("maxmemory", 0)
+    assert seen_after(13) == ("unarmable", True, True)  # one success is no proof
+    assert seen_after(18) == ("healthy", False, False)
+    move_host_clock(seconds=61)
+    assert rig.run_until_closed().closed_by == name
 
 
 def test_keyspace_keeps_a_key_for_30_days(on_redis, redis):
