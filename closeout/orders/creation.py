@@ -15,7 +15,7 @@ from closeout.names import fold
 from closeout.orders.alarms import alarm_terms, begin_alarms
 from closeout.orders.attempts import NewAttempt, by_order_number, store_attempts
 from closeout.orders.evaluation import evaluate_orders
-from closeout.orders.instalments import NewInstalment, as_stored
+from closeout.orders.instalments import NewInstalment, as_stored, forfeit_of
 from closeout.orders.ledger.records import text_alias
 from closeout.orders.model import LIVE
 from closeout.orders.named_timers import NamedTimer
@@ -23,7 +23,7 @@ from closeout.orders.payments import recompute_money
 from closeout.services.accounts import check_account
 from closeout.services.audit import log as audit
 from closeout.settings import Settings
-from closeout.settings.policies import Deposit, Policy
+from closeout.settings.policies import Policy
 from closeout.store import Tx
 from closeout.store.bulk import insert_keyed
 from closeout.store.columns import as_json
@@ -162,7 +162,7 @@ def _row(
         str(new.state),
         None if (folded_no := fold(new.order_no)) == new.order_no else folded_no,
         as_json(as_stored(new.instalments)) if new.instalments else None,
-        new.instalments[0].amount_minor if new.instalments and policy.deposit == Deposit.KEEP else 0,
+        forfeit_of(new.instalments, policy),
         _pays_on_delivery(new, policy),
     )
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from closeout.clock import MILLISECOND, from_ms
 from closeout.errors import Invalid, Refusal
 from closeout.names import checked_timer_name
 from closeout.orders.creation import NewOrder, policy_named
+from closeout.orders.instalments import NewInstalment, deposit_and_balance
 from closeout.orders.named_timers import NamedTimer, timer_in_column
 from closeout.services.accounts import all_accounts, unknown_account
 from closeout.settings import Settings
@@ -27,18 +28,21 @@ from closeout.statements.tables.table import Table
 from closeout.store import Store
 from closeout.store.tables.orders import CloseReason, State
 
+T = TypeVar("T")
+
 # What a status can mean: a state, or the reason for which an order is closed.
 _REASONS = {"closed": CloseReason.UNPAID, "cancelled": CloseReason.CANCELLED, "refunded": CloseReason.REFUNDED}
 STATUS_MEANINGS = tuple(dict.fromkeys([*map(str, State), *_REASONS]))
 
 _COMMON = {name: name for name in ("currency", "deadline", "created_at", "closed_at", "account", "policy")}
+_TERMS = {name: name for name in ("deposit", "balance_deadline", "pay_on_delivery")}
 _TIMES = ("deadline", "created_at", "closed_at")
 ORDERS = Layout(
     "orders",
-    {"order_no": "order_no|order number", "amount": "amount", "state": "state"} | _COMMON,
+    {"order_no": "order_no|order number", "amount": "amount", "state": "state"} | _COMMON | _TERMS,
     required=("order_no", "amount", "deadline"),
-    amounts=("amount",),
-    times=_TIMES,
+    amounts=("amount", "deposit"),
+    times=(*_TIMES, "balance_deadline"),
     keywords={"state": STATUS_MEANINGS},
     hand_made=True,
 )
@@ -146,6 +150,14 @@ class ImportRow(NamedTuple):
     account: str | None
     policy: str | None
     timers: str | None  # JSON: each timer's time in milliseconds, by name
+    deposit_minor: int
+    balance_deadline_ms: int | None
+    pay_on_delivery: bool | None
+
+    @property
+    def instalments(self) -> tuple[NewInstalment, ...]:
+        deadlines = from_ms(self.deadline_ms), _instant(self.balance_deadline_ms)
+        return deposit_and_balance(self.amount_minor, self.deposit_minor, *deadlines) if self.deposit_minor else ()
 
     @property
     def state(self) -> State:
@@ -165,6 +177,8 @@ class ImportRow(NamedTuple):
             close_reason=_REASONS.get(self.status, CloseReason.UNPAID),
             imported=True,
             timers=[NamedTimer(*one) for one in json.loads(self.timers).items()] if self.timers else (),
+            instalments=self.instalments,
+            pay_on_delivery=None if self.pay_on_delivery is None else bool(self.pay_on_delivery),
         )
 
 
@@ -202,6 +216,9 @@ def _orders(table: Table, about: OrderOptions, settings: Settings, accounts: lis
     created_of, closed_of = _optional_time(table, "created_at"), _optional_time(table, "closed_at")
     status_of = _statuses(table, about)
     account_of, policy_of = _optional(table, "account", known_account), _optional(table, "policy", known_policy)
+    deposit_of = columns.amount(table, "deposit", required=False)
+    balance_deadline_of = _optional_time(table, "balance_deadline", latest=True)
+    on_delivery_of = _optional(table, "pay_on_delivery", _flag)
     rows = table.rows(timed_by) if is_status_known else _with_no_unread_status(table, timed_by)
     for row in rows if table.layout.hand_made else _without_items(table, rows):
         order_no, currency, policy = order_of(row), currency_of(row), policy_of(row) or about.policy
@@ -210,7 +227,7 @@ def _orders(table: Table, about: OrderOptions, settings: Settings, accounts: lis
                 table.position("amount"), Invalid("negative_amount", "An order's amount cannot be negative.")
             )
         to_pay_ms = 0 if timed_by == "deadline" else policy_named(settings, policy).payment // MILLISECOND
-        yield ImportRow(
+        read = ImportRow(
             table.line,
             order_no,
             amount_minor,
@@ -222,7 +239,15 @@ def _orders(table: Table, about: OrderOptions, settings: Settings, accounts: lis
             account_of(row),
             policy,
             timers_of(row),
+            deposit_of(row, currency),
+            balance_deadline_of(row),
+            on_delivery_of(row),
         )
+        try:
+            has_deposit = bool(read.instalments)
+        except Refusal as cause:
+            raise table.refusal(table.position("deposit"), cause) from None
+        yield read if has_deposit else read._replace(deposit_minor=0)
 
 
 def _without_items(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
@@ -342,10 +367,16 @@ def _timers(table: Table) -> Callable[[Row], str | None]:
     return read
 
 
-def _optional(table: Table, field: str, checked: Callable[[str], str]) -> Callable[[Row], str | None]:
+def _flag(cell: str) -> bool:
+    if (word := plain_spelling(cell)) not in (*table_words.YES, *table_words.NO):
+        raise Invalid("invalid_flag", "%(value)r is neither yes nor no.", value=cell[:40])
+    return word in table_words.YES
+
+
+def _optional(table: Table, field: str, checked: Callable[[str], T]) -> Callable[[Row], T | None]:
     cell_of = columns.text(table, field)
 
-    def read(row: Row) -> str | None:
+    def read(row: Row) -> T | None:
         try:
             return checked(cell[:200]) if (cell := cell_of(row)) else None
         except Refusal as cause:

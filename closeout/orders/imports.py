@@ -13,10 +13,11 @@ from closeout.clock import MILLISECOND
 from closeout.errors import Conflict, Unavailable
 from closeout.orders.creation import create_orders, new_among, policy_named
 from closeout.orders.import_files import ImportRow, OrderOptions, read_orders
+from closeout.orders.ledger.entries import Balance, entries_of_orders
 from closeout.orders.model import BATCH
 from closeout.services.audit import log as audit
 from closeout.statements import ReadingOptions
-from closeout.store import Actor, Store
+from closeout.store import Actor, Store, Tx
 from closeout.store.tables.orders import State
 
 # An order that is imported overdue closes at once and releases its stock, so a wrong time zone is costly.
@@ -88,13 +89,35 @@ def _check(store: Store, batch: list[ImportRow], result: ImportResult) -> None:
                 order_no=row.order_no,
             ) from None
         result.due_at_once += sum(
-            row.deadline_ms + policy_named(store.settings, row.policy).grace // MILLISECOND <= tx.now_ms
+            _first_unpaid_deadline_ms(tx, row) + policy_named(store.settings, row.policy).grace // MILLISECOND
+            <= tx.now_ms
             for row in fresh
             if row.state == State.PENDING
         )
     result.created += len(fresh)
     result.existing += len(batch) - len(fresh)
     result.states = dict(Counter(result.states) + Counter(row.state.value for row in fresh))
+
+
+def _first_unpaid_deadline_ms(tx: Tx, row: ImportRow) -> int:
+    """Return the deadline that a pending order will have. Refuse an overdue deposit whose payment is not known.
+
+    A file records no money, so the order would close although its buyer may well have paid the deposit.
+    """
+    if not (row.deposit_minor and row.balance_deadline_ms):
+        return row.deadline_ms
+    if Balance.of(entries_of_orders(tx, [row.order_no])[row.order_no], row.currency).paid_in_full_by(row.deposit_minor):
+        return row.balance_deadline_ms
+    if row.deadline_ms <= tx.now_ms:
+        raise Conflict(
+            "deposit_unknown",
+            "Line %(line)s: the deposit of order %(order_no)s is overdue, and no payment of it is recorded."
+            " Report that payment first, or import the order as closed.",
+            field="deposit",
+            line=row.line,
+            order_no=row.order_no,
+        )
+    return row.deadline_ms
 
 
 def _record(store: Store, actor: Actor, path: Path, result: ImportResult, approve: bool) -> None:

@@ -10,8 +10,10 @@ from itertools import accumulate, combinations, pairwise
 from typing import Any, NamedTuple
 
 from closeout.clock import from_ms, to_ms
+from closeout.errors import Invalid
 from closeout.orders.ledger.entries import Balance
 from closeout.orders.model import Order
+from closeout.settings.policies import Deposit, Policy
 from closeout.store.tables.orders import CloseReason, State
 
 MAX_INSTALMENTS = 36
@@ -40,8 +42,30 @@ def check_instalments(given: Sequence[NewInstalment], amount_minor: int) -> None
             raise ValueError(f"The deadline of instalment {number} must be later than that of the one before it")
 
 
+def deposit_and_balance(
+    amount_minor: int, deposit_minor: int, deadline: datetime, balance_deadline: datetime | None
+) -> tuple[NewInstalment, ...]:
+    """Return the instalments that a table's row describes. A deposit of nothing, or of the whole amount, makes none."""
+    if deposit_minor in (0, amount_minor):
+        return ()
+    if not 0 < deposit_minor < amount_minor:
+        raise Invalid("invalid_deposit", "A deposit must lie between 0 and the order's amount.", field="deposit")
+    if balance_deadline is None or balance_deadline < deadline:
+        raise Invalid(
+            "invalid_deposit",
+            "An order with a deposit needs a balance_deadline, which must not be before its deadline.",
+            field="balance_deadline",
+        )
+    return NewInstalment(deposit_minor, deadline), NewInstalment(amount_minor - deposit_minor, balance_deadline)
+
+
 def as_stored(given: Sequence[NewInstalment]) -> Stored | None:
     return [[one.amount_minor, to_ms(one.deadline)] for one in given] or None
+
+
+def forfeit_of(given: Sequence[NewInstalment], policy: Policy) -> int:
+    """Return what the shop keeps if the first of these instalments is paid and a later one is missed."""
+    return given[0].amount_minor if given and policy.deposit == Deposit.KEEP else 0
 
 
 def running_totals(stored: Stored | None, amount_minor: int) -> list[int]:

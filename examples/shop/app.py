@@ -9,6 +9,7 @@ import sqlite3
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
 
 import urllib3
 from flask import Flask, abort, current_app, request
@@ -27,13 +28,14 @@ CURRENCY = "CNY"
 
 def create_app(**config: object) -> Flask:
     app = Flask(__name__)
-    app.config.update(DATABASE="shop.db", TIMEOUT_SECONDS=60, REVIEW_AFTER_SECONDS=30)
+    app.config.update(DATABASE="shop.db", TIMEOUT_SECONDS=60, BALANCE_SECONDS=300, REVIEW_AFTER_SECONDS=30)
     app.config.update({name: value for name, value in os.environ.items() if name.startswith("CLOSEOUT_")} | config)
     with closing(sqlite3.connect(app.config["DATABASE"])) as db:
         db.executescript(SCHEMA)
     app.add_url_rule("/", view_func=show)
     app.add_url_rule("/orders", view_func=place_order, methods=["POST"])
     app.add_url_rule("/orders/<order_no>/pay", view_func=pay, methods=["POST"])
+    app.add_url_rule("/orders/<order_no>/ship", view_func=ship, methods=["POST"])
     app.add_url_rule("/closeout", view_func=receive_event, methods=["POST"])
     return app
 
@@ -55,7 +57,7 @@ def place_order() -> ResponseReturnValue:
         amount_minor = quantity * db.execute("SELECT price_minor FROM products WHERE sku = ?", [sku]).fetchone()[0]
         db.execute("INSERT INTO orders VALUES (?, ?, ?, ?, 'pending')", [order_no, sku, quantity, amount_minor])
     order = {"order_no": order_no, "amount_minor": amount_minor, "currency": CURRENCY}
-    if not tell_closeout("/orders", order | {"timeout_seconds": current_app.config["TIMEOUT_SECONDS"]}):
+    if not tell_closeout("/orders", order | terms_of_payment(request.form.get("terms"), amount_minor)):
         # Nothing would ever time this order out, so it must not keep its stock.
         with transaction() as db:
             apply_event(db, "order.closed", order)
@@ -63,11 +65,31 @@ def place_order() -> ResponseReturnValue:
     return order, 201
 
 
+def terms_of_payment(terms: str | None, amount_minor: int) -> dict[str, object]:
+    """A buyer pays at once, or chooses "deposit" (a fifth now and the rest later) or "on_delivery"."""
+    if terms != "deposit":
+        return {"timeout_seconds": current_app.config["TIMEOUT_SECONDS"], "pay_on_delivery": terms == "on_delivery"}
+    now, deposit_minor = datetime.now(UTC), amount_minor // 5
+    parts = {"TIMEOUT_SECONDS": deposit_minor, "BALANCE_SECONDS": amount_minor - deposit_minor}
+    due = {wait: (now + timedelta(seconds=current_app.config[wait])).isoformat() for wait in parts}
+    return {"instalments": [{"amount_minor": minor, "deadline": due[wait]} for wait, minor in parts.items()]}
+
+
+def ship(order_no: str) -> ResponseReturnValue:
+    """Closeout knows whether the order may leave: it is paid, or is to be paid on delivery."""
+    if not tell_closeout(f"/orders/{order_no}/ship", {}):
+        return {"error": "The order cannot be shipped."}, 409
+    with transaction() as db:
+        db.execute("UPDATE orders SET state = 'shipped' WHERE order_no = ?", [order_no])
+    return {"order_no": order_no}
+
+
 def pay(order_no: str) -> ResponseReturnValue:
     """Stands for the payment provider's callback. The shop only reports the money: an event says what came of it."""
     with transaction() as db:
         order = db.execute("SELECT * FROM orders WHERE order_no = ?", [order_no]).fetchone() or abort(404)
-    payment = {"payment_id": f"pay-{order_no}", "amount_minor": order["amount_minor"], "currency": CURRENCY}
+    amount_minor = request.form.get("amount_minor", order["amount_minor"], type=int)
+    payment = {"payment_id": f"pay-{order_no}-{amount_minor}", "amount_minor": amount_minor, "currency": CURRENCY}
     # Closeout keeps the timer for a review request too, so the shop needs no scheduler of its own.
     review = {"name": "review", "timeout_seconds": current_app.config["REVIEW_AFTER_SECONDS"], "while_states": ["paid"]}
     told = tell_closeout(f"/orders/{order_no}/payments", payment) and tell_closeout(
@@ -95,7 +117,7 @@ def apply_event(db: sqlite3.Connection, kind: str, theirs: dict[str, object]) ->
     order_no = theirs.get("order_no")
     order = db.execute("SELECT * FROM orders WHERE order_no = ?", [order_no]).fetchone()
     match kind, order and order["state"]:
-        case "order.closed", "pending" | "paid":
+        case "order.closed", "pending" | "paid" | "shipped":
             db.execute("UPDATE products SET stock = stock + ? WHERE sku = ?", [order["quantity"], order["sku"]])
             state = "closed"
         case "order.reopen_requested", "closed":
@@ -106,6 +128,8 @@ def apply_event(db: sqlite3.Connection, kind: str, theirs: dict[str, object]) ->
             state = "paid"
         case "order.reminder", "pending":
             return write_to_buyer(db, order_no, f"Please pay by {theirs['deadline']}.")
+        case "order.instalment_paid", "pending":
+            return write_to_buyer(db, order_no, f"Thank you. Please pay the balance by {theirs['deadline']}.")
         case "order.timer", "paid" if theirs["timer"] == "review":
             return write_to_buyer(db, order_no, "How do you like your order?")
         case "order.reopened", "paid" if theirs.get("state") == "pending":  # its payment was taken back

@@ -50,6 +50,8 @@ demo = true
 
 [policies.default]
 remind_before = ["10s"]
+deposit = "keep"
+collection = "10s"
 
 [reconcile]
 at = "{night:%H:%M:%S}"
@@ -59,6 +61,7 @@ inbox_quiet = "0"
 [accounts.{gateway}]
 gateway = "shop"
 url = "{shop}/gateway"
+ask_early = ["5s", "15s"]
 
 [accounts.{cards}]
 pays_out_to = "{bank}"

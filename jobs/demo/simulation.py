@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -132,20 +132,40 @@ class Buyers:
         self._post(f"/GROUP-BUY-{n}/timers", {"name": "group_buy", "timeout_seconds": 10, "while_states": ["paid"]})
         self._post(f"/GROUP-BUY-{n}/timers", {"name": "after_sale", "timeout_seconds": 7 * 86400})
         self._place(f"REMIND-ME-{n}", 15)
-        self._shop.captured[f"LOST-NOTICE-{n}"] = self._place(f"LOST-NOTICE-{n}", 6, account=GATEWAY_ACCOUNT)
+        self._shop.captured[f"LOST-NOTICE-{n}"] = self._place(f"LOST-NOTICE-{n}", 7200, account=GATEWAY_ACCOUNT)
+        self._place_presale(f"PRESALE-{n}", pays_balance=True)
+        self._place_presale(f"BALANCE-MISSED-{n}", pays_balance=False)
+        cash = self._place(f"CASH-ON-DELIVERY-{n}", 5, pay_on_delivery=True)
+        self._post(f"/CASH-ON-DELIVERY-{n}/ship", {})
+        self._after(60, lambda: self._post(f"/CASH-ON-DELIVERY-{n}/payments", cash))  # after its case has opened
 
-    def _place(self, order_no: str, seconds: int, account: str | None = None) -> Document:
+    def _place_presale(self, order_no: str, *, pays_balance: bool) -> None:
+        parts = {5: 5000, 15: 45_000}  # by the seconds in which each is due
+        due = {seconds: rfc3339(datetime.now(UTC) + timedelta(seconds=seconds)) for seconds in parts}
+        instalments = [{"amount_minor": minor, "deadline": due[seconds]} for seconds, minor in parts.items()]
+        self._post("", {"order_no": order_no, "amount_minor": 50_000, "currency": "CNY", "instalments": instalments})
+        deposit, balance = (_payment(minor, "CNY") for minor in parts.values())
+        self._post(f"/{order_no}/payments", deposit)
+        if pays_balance:
+            self._after(10, lambda: self._post(f"/{order_no}/payments", balance))
+
+    def _place(self, order_no: str, seconds: int, **terms: object) -> Document:
         """Create an order, and return the payment that would pay it in full."""
         currency = random.choices(list(_PRICES), (6, 2, 1, 1))[0]
-        price = {"amount_minor": random.choice(_PRICES[currency]), "currency": currency}
-        self._post("", {"order_no": order_no, "timeout_seconds": seconds, "account": account, **price})
-        return {"payment_id": f"sim_{random.getrandbits(48):012x}", "account": GATEWAY_ACCOUNT, **price}
+        price = {"amount_minor": (amount_minor := random.choice(_PRICES[currency])), "currency": currency}
+        self._post("", {"order_no": order_no, "timeout_seconds": seconds, **price, **terms})
+        return _payment(amount_minor, currency)
 
     def _post(self, path: str, body: Document) -> None:
         self._http.request("POST", self._url + path, headers=self._headers, body=json.dumps(body).encode())
 
     def _after(self, seconds: float, action: Callable[[], None]) -> None:
         self._plan.enter(seconds, 0, action)
+
+
+def _payment(amount_minor: int, currency: str) -> Document:
+    payment_id = f"sim_{random.getrandbits(48):012x}"
+    return {"payment_id": payment_id, "account": GATEWAY_ACCOUNT, "amount_minor": amount_minor, "currency": currency}
 
 
 BANK_ACCOUNT = "demo-bank"

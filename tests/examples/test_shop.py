@@ -63,11 +63,11 @@ class Shop:
                 return response(environ, start_response)
         return self.app.response_class(status=502)(environ, start_response)
 
-    def buy(self, sku="teapot", quantity=1):
-        return self.client.post("/orders", data={"sku": sku, "quantity": quantity}).json.get("order_no")
+    def buy(self, sku="teapot", quantity=1, **more):
+        return self.client.post("/orders", data={"sku": sku, "quantity": quantity, **more}).json.get("order_no")
 
-    def pay(self, order_no):
-        assert self.client.post(f"/orders/{order_no}/pay").status_code == 200
+    def pay(self, order_no, **part):
+        assert self.client.post(f"/orders/{order_no}/pay", data=part).status_code == 200
 
     def tell(self, event, secrets=(SECRET,), seconds_ago=0):
         body, sent_at = json.dumps(event, ensure_ascii=False), datetime.now(UTC) - timedelta(seconds=seconds_ago)
@@ -143,6 +143,20 @@ def test_unpaid_orders_give_their_stock_back_and_paid_ones_keep_it(shop, world, 
     clock.advance(seconds=60)
     world.sweep()
     assert (shop.state(paid), shop.state(unpaid), shop.stock()["teapot"]) == ("paid", "closed", 1)
+
+
+def test_a_deposit_keeps_the_stock_until_the_balance_is_due_and_shipping_unpaid_for_good(shop, world, clock):
+    clock.now = datetime.now(UTC)  # the shop sets an instalment's deadline by its own clock
+    presale, cash = shop.buy(terms="deposit"), shop.buy(terms="on_delivery")
+    shop.pay(presale, amount_minor=399)
+    assert [shop.client.post(f"/orders/{one}/ship").status_code for one in (presale, cash)] == [409, 200]
+    clock.advance(seconds=200)
+    world.sweep()
+    ((order_no, words),) = shop.client.get("/").json["messages"]
+    assert (order_no, "pay the balance" in words, shop.stock()["teapot"]) == (presale, True, 1)
+    clock.advance(seconds=200)
+    world.sweep()
+    assert (shop.state(presale), shop.state(cash), shop.stock()["teapot"]) == ("closed", "shipped", 2)
 
 
 def test_a_buyer_is_reminded_to_pay_or_asked_for_a_review_once(shop, world, clock):

@@ -41,6 +41,9 @@ def test_the_demo_shows_closes_a_retry_a_late_payment_a_scheduled_run_a_cart_and
 
         demo.wait_until("PAID-LATE-1", "paid")
         demo.wait_until("LOST-NOTICE-1", "paid")
+        demo.wait_until("PRESALE-1", "paid")
+        wait_for(lambda: demo.api("/orders/BALANCE-MISSED-1")["kept_minor"] == 5000)
+        wait_for(lambda: demo.api("/cases?kind=uncollected&status=all&order_no=CASH-ON-DELIVERY-1")["cases"])
         wait_for(lambda: demo.api("/orders/GROUP-BUY-1")["timers"][0]["status"] == "fired")
         wait_for(lambda: "order.reminder" in {event["type"] for event in demo.api("/events?limit=1000")["events"]})
         wait_for(lambda: demo.api("/cases?kind=refund_due&order_no=SOLD-OUT-1")["cases"])

@@ -38,6 +38,7 @@ class Invariants:
             self._no_money_is_made_up(now, entries)
         self._stock_adds_up(now, undelivered)
         self.simulation.timekeeper.check(now, news)
+        self.simulation.credit_control.check(self.before, now, news)
         self.before = now
         return entries
 
@@ -47,6 +48,7 @@ class Invariants:
         for order in self.before.values():
             assert order.deadline is None or order.wait == "held", f"{order.order_no} was never timed out"
         simulation.timekeeper.check_at_rest()
+        simulation.credit_control.check_at_rest(self.before)
         fold_counts(simulation.store)
         with simulation.store.read() as tx:
             counts = order_counts(tx)
@@ -98,7 +100,8 @@ class Invariants:
                 in_cases[case.order_no] += case.amount_minor
         for order_no, held in _net(entries).items():
             order = now.get(order_no)
-            explained = in_cases[order_no] + (order.amount_minor if order and order.state != "closed" else 0)
+            earned = 0 if order is None else order.kept_minor if order.state == "closed" else order.amount_minor
+            explained = in_cases[order_no] + earned
             assert held <= explained, f"{held - explained} of the money of {order_no} is unaccounted for"
 
     def _no_money_is_made_up(self, now, entries):

@@ -23,6 +23,8 @@ from closeout.store import Actor
 from closeout.timeouts.closing import time_out
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.books import Books
+from tests.support.credit_control import TERMS as CREDIT_TERMS
+from tests.support.credit_control import CreditControl
 from tests.support.money_moves import ROUTES, Money
 from tests.support.receiver import SECRET
 from tests.support.timekeeper import TERMS, Timekeeper
@@ -33,7 +35,7 @@ PRICE = 1000
 STOCK = 12
 POLICIES = {
     "default": {"payment": "10m", **TERMS},
-    "goods": {"shipment": "1h", "receipt": "1h", "grace": "30s", **TERMS},
+    "goods": {"shipment": "1h", "receipt": "1h", "grace": "30s", **TERMS, **CREDIT_TERMS},
     "strict": {"late_payment": "refund_due", "grace": "5s"},
     "careful": {"late_payment": "review"},
     "lenient": {"write_off": {"CNY": "4.00"}},
@@ -93,6 +95,7 @@ class Simulation:
         self.accepted = {}  # the cases that a person has accepted, by id
         self.bookkeeper = Bookkeeper(self)
         self.timekeeper = Timekeeper(self, POLICIES)
+        self.credit_control = CreditControl(self)
 
     def step(self):
         self.api.step()
@@ -119,6 +122,9 @@ class Simulation:
             self.timekeeper.repeat_the_last_call: 1,
             self.timekeeper.remove_timer: 0.5,
             self.timekeeper.ring: 4,
+            self.credit_control.place_presale: 1,
+            self.credit_control.pay_instalment: 2,
+            self.credit_control.ship_unpaid: 0.7,
         }
         (move,) = self.rng.choices(list(weights), list(weights.values()))
         with suppress(Conflict, Invalid, NotFound):
@@ -156,8 +162,9 @@ class Simulation:
             cart = self.rng.choice(list(self.carts)[-2:])
             self._move(Kind.PAYMENT, dict.fromkeys(self.carts[cart], PRICE), cart)
 
-    def pay(self):
-        self._move(Kind.PAYMENT, {self.some_number(): self.rng.choice([PRICE] * 5 + [400, 600, 1200])})
+    def pay(self, order_no=None, amount_minor=None):
+        order_no = order_no or self.some_number()
+        self._move(Kind.PAYMENT, {order_no: amount_minor or self.rng.choice([PRICE] * 5 + [400, 600, 1200])})
 
     def refund(self, order_no=None):
         order_no = order_no or self.some_number()
@@ -257,6 +264,7 @@ class Simulation:
             self.report(self.money[-1])
 
     def _reconcile(self, listed):
+        self.clock.advance(milliseconds=1)  # runs take turns, so no two record their lines at one instant
         lines = [money.line() for money in listed]
         assert self.world.reconcile(*lines, approve=True).status == "done"
 

@@ -64,16 +64,17 @@ class Timekeeper:
         with self.simulation.store.read() as tx:
             news = tx.conn.execute(select(events).where(events.c.id > self.checked_to).order_by(events.c.id)).all()
             is_paused = bool(pauses_in_force(tx))
-        for row in audited:
-            has_entered = row.after == "paid" != row.before and row.action != "order.close_refused"
-            if has_entered and orders[row.order_no].policy in self.with_alarms:
-                self.wanted[row.order_no, "after_payment"] = Wanted(row.at + AFTER_PAYMENT)
         numbers = {order.id: order.order_no for order in orders.values()}
-        for event in news:
-            self.checked_to = event.id
-            if check := {"order.timer": self._check_timer, "order.reminder": self._check_reminder}.get(event.type):
-                assert not is_paused, f"an alarm of {numbers[event.order_id]} rang during a pause"
-                check(numbers[event.order_id], event)
+        entered = [row for row in audited if row.after == "paid" != row.before and row.action != "order.close_refused"]
+        # In the order of time, since a timer may fire and then start again.
+        for row in sorted([*news, *entered], key=lambda row: row.at):
+            if row in entered:
+                if orders[row.order_no].policy in self.with_alarms:
+                    self.wanted[row.order_no, "after_payment"] = Wanted(row.at + AFTER_PAYMENT)
+            elif check := {"order.timer": self._check_timer, "order.reminder": self._check_reminder}.get(row.type):
+                assert not is_paused, f"an alarm of {numbers[row.order_id]} rang during a pause"
+                check(numbers[row.order_id], row)
+        self.checked_to = news[-1].id if news else self.checked_to
         for row in audited:
             if row.action == "timer.lapsed":
                 wanted = self.wanted.pop((row.order_no, row.detail["timer"]))

@@ -16,6 +16,7 @@ from closeout.movements import Route
 from closeout.orders import transition
 from closeout.orders.attempts import by_order_number, queue_attempts, shut_other_attempts, unqueue_attempts
 from closeout.orders.cases import IS_OPEN, CaseKind, NewCase, end_cases, find_cases, open_cases_once
+from closeout.orders.collection import start_collection
 from closeout.orders.creation import NewOrder, create_orders
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.model import LIVE, Order, orders_by_number
@@ -32,6 +33,7 @@ from closeout.shop.sources.awaited import (
 )
 from closeout.shop.sources.copies import ALWAYS, RECHECK_CLOSED, Copy, copies_of, save_copies
 from closeout.shop.sources.echoes import without_echoes
+from closeout.shop.sources.payment_terms import as_unpaid, follow_payment_terms, leaves_unpaid
 from closeout.shop.sources.progress import clear_problems, keys_with_problems, note_problems
 from closeout.shop.sources.rows import OrderRow, Problem, Rows
 from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, Shard
@@ -112,6 +114,8 @@ def _new_order(tx: Tx, shop: ConfiguredSource, row: OrderRow, *, watched: bool) 
         source=shop.name,
         watched=watched,
         untimed=row.deadline is None,
+        instalments=row.instalments,
+        pay_on_delivery=row.pay_on_delivery,
     )
 
 
@@ -170,25 +174,29 @@ _BY_ID = orders.update().where(orders.c.id == bindparam("order_id"))
 
 def follow(tx: Tx, shop: ConfiguredSource, pairs: Sequence[tuple[Order, OrderRow]], copies: Mapping[str, Copy]) -> None:
     """Update locked orders to match their rows, within the state changes that a row is allowed to make."""
-    alike: defaultdict[tuple[str, State, CloseReason | None], list[Order]] = defaultdict(list)
+    alike: defaultdict[tuple[str, State, CloseReason | None, bool], list[Order]] = defaultdict(list)
     closing_times = []
     for order, row in pairs:
         if order.deadline and not order.watched and order.created_at - row.created_at > shop.source.max_skew:
             pause_for_skew(tx, shop, row.created_at - order.created_at)  # `timezone` was changed after it was armed
         _follow_terms(tx, order, row, copies[order.order_no])
+        follow_payment_terms(tx, order, row, AuditEntry(MIRRORED, reason="terms"))
         if (row.account, row.metadata) != (order.account, order.metadata or {}):
             transition.annotate(tx, [order.id], {"account": row.account, "metadata": row.metadata or None})
         if moves := _may_move(order, row.state, copies[order.order_no].state):
-            alike[order.state, row.state, _reason(order, row)].append(order)
+            alike[order.state, row.state, _reason(order, row), leaves_unpaid(order, row)].append(order)
         if row.closed_at and (moves or (order.watched and order.closed_at)):
             closing_times.append({"order_id": order.id, "closed_at": row.closed_at})
-    for (before, after, reason), group in alike.items():
-        values = transition.as_closed(reason, shop.name) if reason else _as_paid_or_later(tx, after)
+    for (before, after, reason, is_unpaid), group in alike.items():
+        onward = as_unpaid(before, after) if is_unpaid else _as_paid_or_later(tx, after)
+        values = transition.as_closed(reason, shop.name) if reason else onward
         transition.change(tx, [order.id for order in group], before, values, AuditEntry(MIRRORED, reason=reason))
         asked = [order.id for order in group if order.has_attempts and not order.watched]
         # As after a cancel or a payment, an attempt that is still open at the gateway is shut.
         if reason:
             queue_attempts(tx, asked)
+        elif is_unpaid:
+            start_collection(tx, group)
         elif asked and before == State.PENDING:
             shut_other_attempts(tx, asked)
     if closing_times:
@@ -229,7 +237,7 @@ def _follow_terms(tx: Tx, order: Order, row: OrderRow, copy: Copy) -> None:
         values["amount_minor"] = row.amount_minor
         detail |= {"was": order.amount_minor, "amount_minor": row.amount_minor, "currency": order.currency}
     # Compared with the row's last deadline and not the order's, which a person may have extended.
-    has_moved = _deadline_of(row, copy) != copy.deadline
+    has_moved = _deadline_of(row, copy) != copy.deadline and not order.covered_minor  # a paid deposit's is past
     if has_moved and is_pending:
         values |= transition.on_timer_unless_held(transition.ms(row.deadline))
         unqueue_attempts(tx, [order.id] if order.has_attempts else [])

@@ -15,10 +15,11 @@ RawRow = dict[str, Cell]
 # The columns that a query needs, and those that it may have.
 _Columns = tuple[tuple[str, ...], tuple[str, ...]]
 _OF_MONEY: _Columns = ("order_no", "payment_id", "amount", "currency", "paid_at"), ("type", "updated_at", "account")
+_OF_TERMS = ("deposit", "balance_deadline", "pay_on_delivery")
 _COLUMNS: Mapping[Query, _Columns] = {
     Query.ORDERS: (
         ("order_no", "status", "amount", "currency", "created_at", "updated_at"),
-        ("deadline", "timed_from", "closed_at", "account", "reference"),
+        ("deadline", "timed_from", "closed_at", "account", "reference", *_OF_TERMS),
     ),
     Query.PAYMENTS: _OF_MONEY,
     Query.REFUNDS: _OF_MONEY,

@@ -11,6 +11,7 @@ from closeout.money import currency_code
 from closeout.movements import Kind, Movement
 from closeout.names import MAX_REFERENCE_LENGTH, checked_name
 from closeout.orders.attempts import NewAttempt
+from closeout.orders.instalments import NewInstalment, deposit_and_balance
 from closeout.orders.model import Order
 from closeout.orders.named_timers import timer_in_column
 from closeout.settings import DEFAULT_ACCOUNT
@@ -18,7 +19,7 @@ from closeout.settings.sources import Status
 from closeout.shop.sources.databases.protocol import Cell
 from closeout.shop.sources.reader import RawRow
 from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, Shard, SourceFailure, digest_of
-from closeout.shop.sources.values import instant_of, minor_of, storable_text, text_of
+from closeout.shop.sources.values import flag_of, instant_of, minor_of, storable_text, text_of
 from closeout.store.tables.orders import CloseReason, State
 
 T = TypeVar("T")
@@ -43,6 +44,8 @@ class OrderRow(NamedTuple):
     account: str | None  # where it is paid, if the row or the settings leave no doubt
     attempts: tuple[NewAttempt, ...]  # only those that the shop names
     timers: dict[str, datetime]  # by name
+    instalments: tuple[NewInstalment, ...]
+    pay_on_delivery: bool | None  # None leaves it to the policy
 
 
 class PaymentRow(NamedTuple):
@@ -176,8 +179,26 @@ def _order(shop: ConfiguredSource, record: RawRow) -> OrderRow:
         account=account or shop.source.only_account,
         attempts=(),
         timers=_timers(shop, record),
+        instalments=_instalments(shop, record, amount_minor, currency, deadline or created_at),
+        pay_on_delivery=_column(record, "pay_on_delivery", flag_of),
     )
     return _with_attempts(row, _attempts(shop, order_no, record, account)) if text_of(record.get("reference")) else row
+
+
+def _instalments(
+    shop: ConfiguredSource, record: RawRow, amount_minor: int, currency: str, deadline: datetime
+) -> tuple[NewInstalment, ...]:
+    if not text_of(record.get("deposit")):
+        return ()
+    is_major = shop.source.amount_unit == "major"
+    deposit_minor = _column(record, "deposit", lambda value: minor_of(value, currency, is_major=is_major))
+    try:
+        given = deposit_and_balance(amount_minor, deposit_minor, deadline, _time(shop, record, "balance_deadline"))
+    except Invalid as wrong:
+        raise _BadColumn(FailureCause.UNREADABLE, wrong.field) from None
+    if given and not shop.source.payments:
+        raise _BadColumn(FailureCause.DEPOSIT_UNSEEN, "deposit")
+    return given
 
 
 def _timers(shop: ConfiguredSource, record: RawRow) -> dict[str, datetime]:

@@ -131,6 +131,7 @@ class FailureCause(StrEnum):
     UNMAPPED = "source_unmapped"
     UNREADABLE = "source_unreadable"
     UNKNOWN_ACCOUNT = "source_unknown_account"
+    DEPOSIT_UNSEEN = "source_deposit_unseen"
     REPEATED = "source_repeated"
     GONE = "source_gone"
     TAKEN = "source_taken"
@@ -154,6 +155,9 @@ SENTENCES: Mapping[str, str] = {
     FailureCause.UNKNOWN_ACCOUNT: N_(
         "The column account holds %(value)r, which is no account in closeout.toml. Add the account, or make the query"
         " give the name of one."
+    ),
+    FailureCause.DEPOSIT_UNSEEN: N_(
+        "The order has a deposit, but the source has no payments query to show that it is paid. Add one."
     ),
     FailureCause.REPEATED: N_("The query gives this order more than once, with different values."),
     FailureCause.GONE: N_("The query no longer gives this order."),

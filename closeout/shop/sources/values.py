@@ -5,11 +5,14 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
+from pydantic import TypeAdapter
+
 from closeout.clock import from_ms, to_ms
 from closeout.errors import Invalid
 from closeout.money import DIGITS, to_minor
 from closeout.shop.sources.databases.protocol import Cell
 
+_FLAG = TypeAdapter(bool)
 WIDEST_ZONE_GAP = timedelta(hours=27)  # from UTC-12 to UTC+14, and a little more
 LONGEST_TEXT = 200
 
@@ -96,3 +99,8 @@ def minor_of(value: Cell, currency: str, *, is_major: bool) -> int:
         return to_minor(amount if is_major else amount.scaleb(-DIGITS[currency]), currency)
     except (ArithmeticError, Invalid):
         raise ValueError(value) from None
+
+
+def flag_of(value: Cell) -> bool | None:
+    """Return a column's yes or no, such as 1, `t` or `false`, or None if it is empty."""
+    return _FLAG.validate_python(text) if (text := text_of(value)) else None
