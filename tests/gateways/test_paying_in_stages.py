@@ -54,6 +54,14 @@ def test_a_discount_or_tax_at_checkout_changes_that_instalment_alone(till, remot
     assert listed == [(deposit_minor, True), (1499, False)]
 
 
+@only("checkout")
+def test_a_discount_on_a_payment_of_everything_comes_off_the_balance(till, remote):
+    place_presale(till, whole := remote.begin("A1"))
+    remote.pay(whole, coupon_minor=600)
+    till.notify(remote.notification(whole))
+    assert (till.state(), [one["amount_minor"] for one in till.order()["instalments"]]) == ("paid", [500, 899])
+
+
 @only("shop")
 def test_the_attempt_of_an_order_that_shipped_unpaid_stays_payable(till, remote):
     reference = till.checkout(pay_on_delivery=True)

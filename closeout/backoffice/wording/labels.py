@@ -278,7 +278,7 @@ ACTOR_KINDS = {
 _OTHER_REASONS = {
     "late_payment": N_("Late payment"),
     "receipt_timeout": N_("Receipt not confirmed in time"),
-    "pay_on_delivery": N_("Paid on delivery"),
+    "pay_on_delivery": N_("Pay on delivery"),
     "authorised": N_("Payment authorised"),
     "collected": N_("Paid after shipping"),
     "collection": N_("Limit for the money"),

@@ -48,7 +48,7 @@ def record_gateway_money(
             why = AuditEntry(
                 "order.amended", reason="gateway_discount" if by_minor < 0 else "gateway_extras", detail=detail
             )
-            is_instalment = _pays_an_instalment(order, moved)
+            is_instalment = order.instalments and by_minor == order.paid_minor - due_total_minor(order)
             values = with_due_instalment_changed(order, by_minor) if is_instalment else {"amount_minor": amount_minor}
             change(tx, [order.id], order.state, values, why)
     evaluate_orders(tx, [order.id for order in known])

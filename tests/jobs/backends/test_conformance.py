@@ -8,9 +8,10 @@ import pytest
 
 from closeout.clock import to_ms
 from closeout.errors import Unavailable
-from closeout.orders.actions import extend
+from closeout.orders.actions import extend, ship
 from closeout.orders.alarms import remove_timer
 from closeout.orders.creation import NewOrder, create_orders
+from closeout.orders.instalments import NewInstalment
 from closeout.timeouts import firing
 from closeout.timeouts.sweep import Scan
 from closeout.timers.arming import Timer
@@ -114,6 +115,21 @@ def test_an_orders_alarm_and_its_timeout_do_not_displace_each_other(rig, name):
     rig.world.set_timer("after the close", 0.3)
     rig.run_until(lambda: len(rig.world.events()) == 2)
     assert {row.actor for row in rig.world.audit() if row.action in ("order.closed", "timer.fired")} == {name}
+
+
+@every_backend()
+def test_it_runs_the_deadline_of_a_balance_and_the_limit_for_uncollected_money(rig, name):
+    world, now = rig.world, rig.world.store.now()
+    due = [NewInstalment(300, now + timedelta(seconds=200)), NewInstalment(700, now + timedelta(seconds=240))]
+    world.place(instalments=due)
+    world.place("cash", pay_on_delivery=True)
+    rig.arm()
+    world.pay(amount_minor=300)
+    world.do(ship, "cash")
+    for order_no in ("A1", "cash"):
+        world.do(extend, order_no, world.store.now() + timedelta(seconds=SOON))
+    rig.run_until(lambda: sorted(world.owed()) == [("refund_due", 300), ("uncollected", 1000)])
+    assert {row.actor for row in world.audit() if row.action in ("order.closed", "order.uncollected")} == {name}
 
 
 @every_backend()
