@@ -11,6 +11,11 @@ NOT_EARLY = {"ask_early": "off"}
 
 
 @pytest.fixture
+def database():
+    return "sqlite"
+
+
+@pytest.fixture
 def early_queries():
     return {}
 
