@@ -18,6 +18,7 @@ from sqlalchemy import select
 
 from closeout.clock import day_bounds, from_ms, host_ms, rfc3339
 from closeout.errors import Conflict, Invalid, NotFound, Refusal, TooLarge
+from closeout.movements import BalanceKind
 from closeout.reconcile.mappings import mapping_of, remembered_by
 from closeout.reconcile.queue import Request, request_run
 from closeout.reconcile.runs import Trigger
@@ -301,6 +302,7 @@ def _read(store: Store, upload: Upload, actor: Actor, progress: Progress | None)
             "remembered": is_first and bool(mapping),
             "rows": statement.rows,
             "totals": {currency: asdict(total) for currency, total in statement.totals.items()},
+            "settled": {currency: asdict(total) for currency, total in statement.settled.items()},
             "control": statement.control.status,
             "checks": [asdict(check) for check in statement.control.checks],
             "covers": statement.interval and [rfc3339(instant) for instant in statement.interval],
@@ -314,7 +316,10 @@ def _read(store: Store, upload: Upload, actor: Actor, progress: Progress | None)
 
 def _as_shown(line: Line, zone: tzinfo) -> dict[str, Any]:
     day = from_ms(line.at_ms).astimezone(zone).date().isoformat() if line.date_only and line.at_ms else None
-    return line._asdict() | {"kind": line.shown_kind, "text": line.text[:_TEXT_SHOWN], "day": day}
+    settled = line.settlement
+    kind = settled.kind if settled and settled.kind in (BalanceKind.FEE, BalanceKind.PAYOUT) else line.shown_kind
+    shown = {"kind": kind, "text": line.text[:_TEXT_SHOWN], "day": day, "settlement": settled and settled._asdict()}
+    return line._asdict() | shown
 
 
 def _previewed(tx: Tx, upload_id: int, revision: int) -> Upload:

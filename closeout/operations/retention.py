@@ -12,6 +12,7 @@ from closeout.orders.cases import IS_OPEN
 from closeout.orders.ledger.storage import remove_money
 from closeout.orders.model import BATCH, Order, find_orders
 from closeout.reconcile.pruning import prune_runs
+from closeout.reconcile.settlements import forgetting_settlements
 from closeout.services.audit import exports as audit_pruning
 from closeout.services.audit import log as audit
 from closeout.store import Actor, Store, Tx
@@ -72,7 +73,9 @@ def _walk(
 
 def _remove_orders(tx: Tx, old: ColumnElement[bool]) -> None:
     at_rest: list[Order] = find_orders(tx, old, _AT_REST, lock=True)
-    emptied = remove_money(tx, {order.order_no for order in at_rest})
+    wanted = {order.order_no for order in at_rest}
+    with forgetting_settlements(tx, wanted) as emptied:
+        emptied |= remove_money(tx, wanted)
     gone = [order for order in at_rest if order.order_no in emptied]
     ids, numbers = [order.id for order in gone], [order.order_no for order in gone]
     their_cases = select(cases.c.id).where(among(cases.c.order_no, numbers))

@@ -424,6 +424,37 @@ KINDS: Mapping[CaseKind, CaseDefinition] = {
             ),
         },
     ),
+    CaseKind.FEE_MISMATCH: CaseDefinition(
+        title=N_("Fee differs"),
+        acts=(),
+        has_lapsed=_never_lapses,
+        words={
+            None: (
+                N_(
+                    "The fee on payment %(payment_id)s of %(gross)s was %(fee)s. The agreed rate, %(rate)s, gives"
+                    " %(agreed)s, so %(amount)s too much was charged."
+                ),
+                N_(
+                    "Ask the gateway to explain or return the difference, then accept the case. If it is a rate that"
+                    " you agreed too, have it added to the account's settings: the next run then ends the case."
+                ),
+            ),
+            "fee_too_low": (
+                N_(
+                    "The fee on payment %(payment_id)s of %(gross)s was %(fee)s. The agreed rate, %(rate)s, gives"
+                    " %(agreed)s, so %(amount)s too little was charged."
+                ),
+                N_("The gateway may charge the rest later. Accept the case once you know why it differs."),
+            ),
+            "many": (
+                N_("%(count)s payments in %(file)s have a fee that does not fit the agreed rate, %(rate)s."),
+                N_(
+                    "With so many, the rate in the account's settings may be wrong: the next run after it is corrected"
+                    " ends the case. The statement's run lists the payments. If the rate is right, ask the gateway."
+                ),
+            ),
+        },
+    ),
     CaseKind.PAYOUT_MISMATCH: CaseDefinition(
         title=N_("Payout differs"),
         acts=(),

@@ -40,6 +40,7 @@ class CaseKind(StrEnum):
     UNCOLLECTED = "uncollected"  # the order was shipped unpaid, and its money has not come
     SHOP_ACTION = "shop_action"  # a change that a person must make in the shop, which has no route for it
     TAKEN_BACK = "taken_back"  # an event sent to the shop relied on money that has since been taken back
+    FEE_MISMATCH = "fee_mismatch"
     PAYOUT_MISMATCH = "payout_mismatch"
     PAYOUT_MISSING = "payout_missing"
 

@@ -45,6 +45,7 @@ from sqlalchemy import (
 )
 
 from closeout.movements import OUTWARD, PAYOUT_KINDS, BalanceKind, Kind
+from closeout.statements.lines import Settlement
 from closeout.store import Tx
 from closeout.store.sql import among
 from closeout.store.tables.balances import balance_lines
@@ -116,6 +117,15 @@ def changes_of_transactions(ids: Collection[int]) -> Subquery:
     """Return the change that each of these transactions made, if a statement lists it."""
     listed = _listed_money().where(among(records.c.transaction_id, ids))
     return union_all(listed, _refunds_in_totals().where(among(ledger.c.id, ids))).subquery("changes")
+
+
+def settlement_of(tx: Tx, transaction_id: int) -> tuple[str, Settlement] | None:
+    """Return the account and the settlement of the line that counts for a transaction, if that line has one."""
+    line = balance_lines.c
+    said = statements.c.account, line.currency, line.gross_minor, line.fee_minor, line.payout_id
+    query = _listed_money().with_only_columns(*said).where(records.c.transaction_id == transaction_id)
+    row = tx.conn.execute(query.where(line.currency.is_not(None))).first()
+    return (row.account, Settlement(*row[1:])) if row else None
 
 
 def payout_lines(account: str, payout_ids: Collection[str]) -> Subquery:

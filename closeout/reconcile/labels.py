@@ -89,6 +89,8 @@ CAUSES = {
     "refunded_too_much": N_("More was refunded than was paid."),
     "other_currency": N_("It was paid in another currency."),
     "reports_differ": N_("Two reports of one payment give different amounts."),
+    "fee_too_high": N_("The fee is more than the agreed rate gives."),
+    "fee_too_low": N_("The fee is less than the agreed rate gives."),
     "not_judged": N_("Its lines could not be recorded; the log says why."),
     "not_listed": N_("The payment is recorded, but no statement lists it."),
     "none_recorded": N_("The order is marked paid, but no payment is recorded and no statement lists one."),

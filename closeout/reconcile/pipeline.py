@@ -16,6 +16,7 @@ from closeout.reconcile.comparison import Chunk, PassContext, compare_chunk, cou
 from closeout.reconcile.coverage import Coverage, covered
 from closeout.reconcile.debits import unconfirmed_payments
 from closeout.reconcile.diagnosis import Discrepancy
+from closeout.reconcile.fee_check import check_fees, end_unfounded_fee_cases
 from closeout.reconcile.findings import (
     Row,
     add_findings,
@@ -148,6 +149,7 @@ class Pipeline:
         context = self._context(coverage, rehearsal=True)
         self._compare_subjects(context, Step.REHEARSING)
         rehearse_payments(space, context)
+        check_fees(space, context)
         if slip := slips.evident or slips.shown_by_rehearsal(space.tx, self._run.id):
             return slip
         count = brake.count_braking(space.tx, self._run.id)
@@ -172,6 +174,9 @@ class Pipeline:
                 keep_settlements(self._space, number, file.statement_id or 0)
             with self._store.write(RECONCILE) as tx:
                 end_import(tx, self._account, self._files, self._totals, by=self._run.requested_by)
+        check_fees(self._space, context)
+        with self._store.write(RECONCILE) as tx:
+            end_unfounded_fee_cases(tx)
         update_payouts(self._store, self._account, [file.statement_id or 0 for file in self._files])
         # Release the brake last, or an order could time out before its payment is recorded.
         for run_id in self._own_brakes:

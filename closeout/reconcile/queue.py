@@ -9,6 +9,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from closeout.errors import Conflict, Invalid, Refusal, Unavailable
+from closeout.reconcile.backfill import backfill, unread_statements
 from closeout.reconcile.brake import release_brake
 from closeout.reconcile.mappings import remembered_by
 from closeout.reconcile.pipeline import Pipeline, Watcher
@@ -212,7 +213,7 @@ def record_refusal(store: Store, request: Request, refusal: Refusal) -> None:
 
 def run_queued(store: Store) -> int:
     """Do the runs that are queued or were interrupted, and return how many. Do nothing if another has the run lock."""
-    if not _runnable(store) and not unfinished_withdrawals(store):
+    if not (_runnable(store) or unfinished_withdrawals(store) or unread_statements(store)):
         return 0
     with try_run_lock(store) as space:
         return _run_all(space) if space else 0
@@ -223,6 +224,7 @@ def _run_all(space: Workspace, watcher: Watcher | None = None, *, but_id: int = 
     waiting = [run for run in _runnable(space.store) if run.id != but_id]
     for run in waiting:
         _attempt(space, run, watcher)
+    backfill(space)
     return len(waiting)
 
 

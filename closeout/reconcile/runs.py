@@ -58,6 +58,7 @@ class FindingKind(StrEnum):
     PAID_BUT_PENDING = "paid_but_pending"
     MISSING_PAYMENT = "missing_payment"
     OVERDUE_UNPAID = "overdue_unpaid"
+    FEE_MISMATCH = "fee_mismatch"  # of a line, beside any finding of its order
 
 
 class Action(StrEnum):

@@ -2,13 +2,13 @@
 
 import marshal
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, repeat
 from tempfile import TemporaryFile
 from typing import IO
 
-from sqlalchemy import BigInteger, ColumnElement, Text, cast, exists, func, literal, select
+from sqlalchemy import BigInteger, ColumnElement, Text, bindparam, cast, exists, func, literal, select
 
 from closeout.movements import PAYOUT_KINDS, BalanceKind, Kind
 from closeout.reconcile.balances import Query, payout_identity
@@ -17,9 +17,11 @@ from closeout.reconcile.workspace import LINES_OF_A_FILE, Workspace, lines, sett
 from closeout.statements import Line, PaymentBatch
 from closeout.statements.formats.reader import derived_id
 from closeout.statements.lines import Settlement, Settlements
-from closeout.store import Store
+from closeout.store import Store, Tx
 from closeout.store.bulk import copy_rows
+from closeout.store.sql import among
 from closeout.store.tables.balances import FIRST_LONE_POSITION, balance_lines
+from closeout.store.tables.ledger import ledger, records
 from closeout.store.writes import insert_new_from
 
 STEP_LINES = 20_000
@@ -57,8 +59,7 @@ class SettlementSpool:
 
     def add_money(self, seq: int, line: Line, settled: Settlement) -> None:
         """Add a line of an order's money, if its settlement says more than its record in the ledger does."""
-        is_converted = (settled.currency, settled.gross_minor) != (line.currency, line.signed_minor)
-        if settled.fee_minor not in self._not_kept or settled.payout_id or is_converted:
+        if settled.fee_minor not in self._not_kept or line.telling_settlement:
             self._add([(seq, line.line, line.at_ms, str(line.kind), line.ids[0], *_money(settled), *_NO_MORE[2:])])
 
     def add_foreign(self, line: Line, settled: Settlement) -> None:
@@ -152,6 +153,24 @@ def forget_settlements(store: Store, statement_id: int) -> None:
             if (last := tx.conn.scalar(select(func.max(positions)))) is None:
                 return
             tx.conn.execute(balance_lines.delete().where(is_its, balance_lines.c.position <= last))
+
+
+@contextmanager
+def forgetting_settlements(tx: Tx, order_nos: Collection[str]) -> Iterator[set[str]]:
+    """Yield a set for those of these orders whose money the caller removes, and then delete their settlements.
+
+    One line of each transaction in a payout stays, so that the payout still adds up.
+    """
+    key = (balance_lines.c.statement_id, balance_lines.c.position)
+    query = select(ledger.c.order_no, ledger.c.id, balance_lines.c.payout_id, *key).order_by(*key)
+    query = query.where(among(ledger.c.order_no, order_nos), records.c.transaction_id == ledger.c.id)
+    found = tx.conn.execute(query.where(records.c.statement_id == key[0], records.c.position == key[1])).all()
+    removed = set[str]()
+    yield removed
+    kept = {(row.id, row.payout_id): row for row in reversed(found) if row.payout_id}
+    if gone := [row for row in found if row.order_no in removed and kept.get((row.id, row.payout_id)) is not row]:
+        delete = balance_lines.delete().where(key[0] == bindparam("file"), key[1] == bindparam("place"))
+        tx.conn.execute(delete, [{"file": row.statement_id, "place": row.position} for row in gone])
 
 
 def of_file(file: int) -> ColumnElement[bool]:

@@ -18,6 +18,7 @@ from closeout.reconcile.balances import payout_ids_in
 from closeout.reconcile.coverage import Coverage, align_gap_cases, covered
 from closeout.reconcile.debits import forget_lines_of
 from closeout.reconcile.diagnosis import missing_payments
+from closeout.reconcile.fee_check import end_unfounded_fee_cases
 from closeout.reconcile.payouts.listing import update_payouts
 from closeout.reconcile.runs import RECONCILE, UNFINISHED, list_runs
 from closeout.reconcile.settlements import forget_settlements
@@ -162,6 +163,7 @@ def _empty(store: Store, statement: ImportedStatement, actor: Actor, progress: P
     done.cases_ended += _end_unfounded_cases(store, actor)
     update_payouts(store, statement.account, [statement.id], actor)
     with store.write(actor) as tx:
+        done.cases_ended += end_unfounded_fee_cases(tx)
         forget_lines_of(tx, statement.id)
         tx.conn.execute(statement_debits.delete().where(statement_debits.c.statement_id == statement.id))
         align_gap_cases(tx, statement.account)

@@ -29,12 +29,9 @@ class Rate:
         parts += [str(self.fixed)] if self.fixed else []
         return " + ".join(parts) + (f" {self.currency}" if self.currency else "")
 
-    def fixed_minor(self, currency: str) -> Decimal:
-        return self.fixed.scaleb(DIGITS[currency])
-
     def exact_fee_minor(self, gross_minor: int, currency: str) -> Decimal:
         """Return the fee on a payment before rounding."""
-        return gross_minor * self.percent / 100 + self.fixed_minor(currency)
+        return gross_minor * self.percent / 100 + self.fixed.scaleb(DIGITS[currency])
 
 
 def _rate(value: object) -> Rate:

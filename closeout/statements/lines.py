@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from closeout.clock import from_ms
 from closeout.errors import Invalid
 from closeout.money import format_money
-from closeout.movements import OUTWARD, BalanceKind, Kind, Movement
+from closeout.movements import OUTWARD, PAYOUT_KINDS, BalanceKind, Kind, Movement
 
 DEBIT = "debit"  # the `raw_type` of a bank's debit
 MAX_LINE_TEXT = 2000  # characters of a line's `text` that are kept
@@ -107,6 +107,14 @@ class Line(NamedTuple):
     def signed_minor(self) -> int:
         return -self.amount_minor if self.kind in OUTWARD else self.amount_minor
 
+    @property
+    def telling_settlement(self) -> Settlement | None:
+        """Return the settlement unless it only repeats the line: no fee, no payout and no other amount."""
+        said = self.settlement
+        if said and not (said.kind or said.fee_minor or said.payout_id):
+            return None if (said.currency, said.gross_minor) == (self.currency, self.signed_minor) else said
+        return said
+
     def settled(
         self, fee_minor: int | None, payout_id: str | None = None, *, gross_minor: int | None = None, currency: str = ""
     ) -> "Line":
@@ -166,6 +174,21 @@ class Totals:
     paid_minor: int = 0
     refunds: int = 0
     refunded_minor: int = 0
+
+
+@dataclass(slots=True)
+class SettledTotals:
+    """A statement's fees and payouts in one currency, each net of what was returned."""
+
+    fees_minor: int = 0
+    payouts: int = 0
+    paid_out_minor: int = 0
+
+    def add(self, settlement: Settlement) -> None:
+        self.fees_minor += settlement.fee_minor or 0
+        if settlement.kind in PAYOUT_KINDS:
+            self.payouts += settlement.kind is BalanceKind.PAYOUT
+            self.paid_out_minor -= settlement.gross_minor
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from closeout.movements import Kind
 from closeout.statements.formats import DOCUMENT_READERS, READERS
 from closeout.statements.formats.bank_documents import Document, DocumentReader
 from closeout.statements.formats.reader import Reader
-from closeout.statements.lines import Control, Line, PaymentBatch, Totals
+from closeout.statements.lines import Control, Line, PaymentBatch, SettledTotals, Totals
 from closeout.statements.tables.archives import Member, Progress, members
 from closeout.statements.tables.encoding import encoding_of
 from closeout.statements.tables.finding import candidates, open_tables
@@ -42,6 +42,7 @@ class Statement:
         self.rows = 0  # data rows
         self.control = Control()
         self.totals: dict[str, Totals] = {}
+        self.settled: dict[str, SettledTotals] = {}  # by the currency of settlement
         # The period covered, with its end excluded. None if the file may not list every payment of that period.
         self.interval: tuple[datetime, datetime] | None = None
         self.unknown_types: Counter[str] = Counter()
@@ -56,7 +57,7 @@ class Statement:
         """Yield the statement's lines, with consecutive ordinary payments grouped into batches."""
         reader = self._reader()
         totals = defaultdict[str, Totals](Totals)
-        unknown: Counter[str] = Counter()
+        unknown, settled = Counter[str](), defaultdict[str, SettledTotals](SettledTotals)
         first_ms, last_ms = 2**63, -(2**63)
         first_zone = last_zone = reader.zone
         for table in self._tables:
@@ -64,9 +65,13 @@ class Statement:
                 if isinstance(part, PaymentBatch):
                     totals[part.currency].payments += len(part.ids)
                     totals[part.currency].paid_minor += sum(part.amounts_minor)
+                    if part.settlements:
+                        settled[part.currency].fees_minor += sum(filter(None, part.settlements.fees_minor))
                     earliest_ms, latest_ms = min(part.times_ms), max(part.times_ms)
                 else:
                     _count(part, totals, unknown)
+                    if part.settlement:
+                        settled[part.settlement.currency].add(part.settlement)
                     untimed = part.at_ms is None or part.running_total
                     earliest_ms, latest_ms = (first_ms, last_ms) if untimed else (part.at_ms or 0,) * 2
                 if earliest_ms < first_ms:
@@ -77,6 +82,7 @@ class Statement:
         self.rows = sum(table.row_count for table in self._tables)
         self.control = Control(tuple(reader.checks))
         self.totals, self.unknown_types = dict(sorted(totals.items())), unknown
+        self.settled = {currency: sums for currency, sums in sorted(settled.items()) if sums != SettledTotals()}
         touched = (_day_of(first_ms, first_zone)[0], _day_of(last_ms, last_zone)[1]) if first_ms <= last_ms else None
         self.interval = (reader.stated_interval or touched) if reader.lists_every_payment else None
 

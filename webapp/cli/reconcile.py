@@ -195,6 +195,9 @@ def _group_text(store: Store, run: Run, counts: Counts, *, in_files: bool) -> It
 def _finding_text(finding: Finding, run: Run) -> str:
     money = format_money(finding.amount_minor or 0, finding.currency) if finding.currency else ""
     notes = [labels.CAUSES.get(finding.params.get("cause", ""), "")]
+    for fee in (side["fee"] for side in finding.money_side if "fee" in side):
+        charged, agreed = (format_money(fee[name], finding.currency or "") for name in ("fee_minor", "agreed_minor"))
+        notes.append(f"Charged: {charged}. At {fee['rate']}: {agreed}.")
     if finding.order_side is None:
         notes += [f"{side['payer']} {side['text'][:80]!r}".strip() for side in finding.money_side[:1] if "text" in side]
     if not finding.is_about_files_of(run.id) and finding.money_account:
@@ -202,4 +205,5 @@ def _finding_text(finding: Finding, run: Run) -> str:
     if finding.run_id != run.id:
         notes.append(f"First found by run {finding.run_id}.")
     note = " ".join(filter(None, notes))
-    return f"{finding.subject.strip():<24} {finding.kind:<18} {finding.action:<16} {money:>16}  {note}".rstrip()
+    name = finding.order_no or finding.params.get("payment_id") or finding.subject.strip()
+    return f"{name:<24} {finding.kind:<18} {finding.action:<16} {money:>16}  {note}".rstrip()

@@ -160,6 +160,14 @@ def _line_document(line: Line) -> dict[str, object]:
         document |= {"type": line.raw_type, "unknown_type": line.unknown_type}
     if line.running_total:
         document["running_total"] = True
+    if settled := line.telling_settlement:
+        document |= {
+            "fee_minor": settled.fee_minor,
+            "net_minor": settled.net_minor,
+            "settlement_currency": settled.currency,
+            "payout_id": settled.payout_id,
+        }
+        document |= {"balance_kind": settled.kind} if settled.kind else {}
     document |= {name: value for name in ("text", "payer", "debit") if (value := getattr(line, name))}
     return document
 
@@ -175,6 +183,7 @@ def _summary_document(opened: Statement) -> dict[str, object]:
         "rows": opened.rows,
         "unknown_types": opened.unknown_types,
         "totals": {currency: asdict(totals) for currency, totals in opened.totals.items()},
+        "settled": {currency: asdict(totals) for currency, totals in opened.settled.items()},
     }
 
 
@@ -183,9 +192,17 @@ def _line_text(line: Line) -> str:
     at = "" if line.at_ms is None else rfc3339(from_ms(line.at_ms))
     note = "refunded so far" if line.running_total else line.raw_type or ""
     note += " (unknown type)" if line.unknown_type else ""
-    note = " | ".join(filter(None, [note, line.payer, line.text.replace("\n", " ")]))
+    note = " | ".join(filter(None, [note, _settlement_text(line), line.payer, line.text.replace("\n", " ")]))
     cells = (line.line, line.shown_kind, line.order_no or "-", line.ids[0] if line.ids else "-", amount, at, note)
     return _COLUMNS.format(*cells).rstrip() + "\n"
+
+
+def _settlement_text(line: Line) -> str:
+    if not (settled := line.telling_settlement):
+        return ""
+    parts = [f"fee {format_money(settled.fee_minor, settled.currency)}"] if settled.fee_minor else []
+    parts += [f"net {format_money(settled.net_minor, settled.currency)}"]
+    return ", ".join(parts + ([f"payout {settled.payout_id}"] if settled.payout_id else []))
 
 
 def _summary_text(opened: Statement) -> Iterator[str]:
@@ -195,6 +212,9 @@ def _summary_text(opened: Statement) -> Iterator[str]:
     for currency, totals in opened.totals.items():
         yield f"Payments: {totals.payments:,} for {format_money(totals.paid_minor, currency)}"
         yield f"Refunds:  {totals.refunds:,} for {format_money(totals.refunded_minor, currency)}"
+    for currency, settled in opened.settled.items():
+        yield f"Fees:     {format_money(settled.fees_minor, currency)}"
+        yield f"Payouts:  {settled.payouts:,} for {format_money(settled.paid_out_minor, currency)}"
     for word, count in opened.unknown_types.items():
         yield f"Unknown:  {count:,} of the type {word!r}, not counted. Say what it means with --type WORD=KIND."
     if failure := opened.control.refusal():

@@ -7,6 +7,7 @@ import click
 from closeout.operations.backups import back_up, mark_restored
 from closeout.operations.backups import restore as restore_backup
 from closeout.operations.copying import move_to_postgres, require_stopped
+from closeout.reconcile.backfill import backfill_now
 from closeout.settings import load_settings
 from closeout.store import Actor, Store
 from closeout.store.schema import upgrade as upgrade_schema
@@ -14,6 +15,7 @@ from closeout.store.store import database_errors_as_refusals
 from webapp.cli.context import destination, echo_json, json_option, open_store
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+_BACKFILL_SECONDS = 30  # the shop is waiting for Closeout to start again
 _AFTER_A_RESTORE = """Closing is paused, and no event reaches the shop, until you resume. Start Closeout, and then:
 1. Have the shop repeat, in their first order, all its calls since the backup: new orders, attempts, payments, refunds,
    amend, extend, hold, release, ship, confirm and cancel.
@@ -68,7 +70,9 @@ def upgrade() -> None:
     """Bring the tables up to this release. Stop Closeout and make a backup first."""
     with Store(load_settings()) as store, database_errors_as_refusals():
         before, after = upgrade_schema(store.database)
-    click.echo(f"The schema is {'already' if before == after else 'now'} at {after}.")
+        click.echo(f"The schema is {'already' if before == after else 'now'} at {after}.")
+        if left := backfill_now(store, seconds=_BACKFILL_SECONDS):
+            click.echo(f"Statements whose fees and payouts Closeout will read once it runs: {left:,}.")
 
 
 @db.command("restored")

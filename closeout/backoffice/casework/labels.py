@@ -92,4 +92,11 @@ FORMATS = {
     "plain": N_("Plain table"),
 }
 CONTROLS = {"ok": N_("Totals agree"), "failed": N_("Totals do not agree"), "none": N_("No control totals")}
-LINE_KINDS = {"payment": N_("Payment"), "refund": N_("Refund"), "chargeback": N_("Chargeback"), "other": N_("Other")}
+LINE_KINDS = {
+    "payment": N_("Payment"),
+    "refund": N_("Refund"),
+    "chargeback": N_("Chargeback"),
+    "fee": N_("Fee"),
+    "payout": N_("Payout"),
+    "other": N_("Other"),
+}

@@ -13,8 +13,10 @@ from closeout.orders.ledger.records import ManualAllocation, Record, Share, payo
 from closeout.orders.ledger.storage import with_records
 from closeout.orders.lookup import name_orders
 from closeout.orders.model import Order, find_typed_order, get_order, orders_by_number
+from closeout.reconcile.balances import settlement_of
 from closeout.reconcile.payouts.model import Payout, find_payouts
 from closeout.reconcile.statements import ImportedStatement, get_statement
+from closeout.statements.lines import Settlement
 from closeout.store import Tx
 from closeout.store.sql import among
 from closeout.store.tables.ledger import ledger
@@ -29,6 +31,8 @@ class TransactionDetails:
     orders: dict[str, Order]  # the orders that it is allocated to
     statements: dict[int, ImportedStatement]  # the statements that list it
     payouts: list[Payout]  # the gateways' payouts that it is
+    settled: Settlement | None  # its fee and its net, if a statement gives them
+    settled_in: Payout | None  # the payout that it is part of
 
     @property
     def head(self) -> Entry:
@@ -55,7 +59,10 @@ def read_transaction_details(tx: Tx, transaction_id: int) -> TransactionDetails:
     statements = {key: get_statement(tx, key) for key in listed_in}
     match = payout_match_of(rows[0].records) if rows[0].is_payout else None
     paid_out = find_payouts(tx, among(payouts.c.id, match.payouts)) if match else []
-    return TransactionDetails(rows, orders_by_number(tx, numbers), statements, paid_out)
+    account, settled = settlement_of(tx, rows[0].id) or (None, None)
+    is_its_payout = payouts.c.account == account, payouts.c.payout_id == (settled and settled.payout_id)
+    settled_in = next(iter(find_payouts(tx, *is_its_payout)), None) if settled else None
+    return TransactionDetails(rows, orders_by_number(tx, numbers), statements, paid_out, settled, settled_in)
 
 
 def join_candidates(tx: Tx, details: TransactionDetails, search: str | None) -> list[TransactionDetails]:
