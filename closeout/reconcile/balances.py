@@ -32,7 +32,6 @@ from sqlalchemy import (
     Select,
     Subquery,
     Text,
-    and_,
     case,
     cast,
     exists,
@@ -41,6 +40,7 @@ from sqlalchemy import (
     select,
     true,
     tuple_,
+    type_coerce,
     union_all,
 )
 
@@ -58,11 +58,23 @@ _DAY = timedelta(days=1)
 _DAY_MS = 86_400_000
 _PAYOUT_KINDS = [kind.value for kind in PAYOUT_KINDS]
 _IS_LONE = balance_lines.c.identity.is_not(None)
-_IS_IMPORTED = statements.c.imported_at.is_not(None)
-_IN_STATEMENTS = balance_lines.join(statements, statements.c.id == balance_lines.c.statement_id)
 SIGNED_MINOR = func.coalesce(ledger.c.whole_minor, ledger.c.amount_minor) * case(
     *((ledger.c.kind == kind.value, -1) for kind in OUTWARD), else_=1
 )
+
+
+# A line's statement is found by an outer join, and tested only through COALESCE. With a plain condition, the planner
+# may start from the statements, and read all of a period's lines once for each.
+def _account_of(file: FromClause) -> ColumnElement[str]:
+    return func.coalesce(file.c.account, "")
+
+
+def _is_imported(file: FromClause) -> ColumnElement[bool]:
+    return func.coalesce(type_coerce(file.c.imported_at, BigInteger), 0) > 0
+
+
+_ACCOUNT, _IS_IMPORTED = _account_of(statements), _is_imported(statements)
+_IN_STATEMENTS = balance_lines.outerjoin(statements, statements.c.id == balance_lines.c.statement_id)
 
 
 class ListedPayout(NamedTuple):
@@ -94,7 +106,7 @@ def changes(
     kinds: Collection[Kind | BalanceKind] = (*Kind, *BalanceKind),
 ) -> Subquery:
     """Return every change that statements list from `start` until before `end`, with a fee or without."""
-    is_its = true() if account is None else statements.c.account == account
+    is_its = true() if account is None else account == _ACCOUNT
     of_orders = [kind.value for kind in kinds if isinstance(kind, Kind)]
     lone = _lone_lines().where(
         balance_lines.c.kind.in_([kind.value for kind in kinds if isinstance(kind, BalanceKind)]),
@@ -149,7 +161,7 @@ def payout_identity(kind: str, payout_id: str) -> str:
 def listed_payouts(tx: Tx, account: str, payout_ids: Collection[str]) -> list[ListedPayout]:
     """Return what the statements say of these payouts. One that none lists any more is left out."""
     line = balance_lines.c
-    its_own = select(balance_lines).select_from(_IN_STATEMENTS).where(_IS_IMPORTED, statements.c.account == account)
+    its_own = select(balance_lines).select_from(_IN_STATEMENTS).where(_IS_IMPORTED, account == _ACCOUNT)
     identities = [payout_identity(kind, one) for kind in _PAYOUT_KINDS for one in payout_ids]
     its_own = its_own.where(_IS_LONE, among(line.identity, identities), ~_is_read_anew(statements))
     said: dict[tuple[str, str], list[Any]] = {}
@@ -197,7 +209,7 @@ def _change(
     """Select the columns of a change. Those that are not given are taken from `line`."""
     fee_minor = func.coalesce(fee_minor, 0)
     given = others | {"gross_minor": gross_minor, "fee_minor": fee_minor, "net_minor": gross_minor - fee_minor}
-    given |= {"account": statements.c.account, "statement_id": statements.c.id}
+    given |= {"account": _ACCOUNT}
     names = "account statement_id position line_no at kind reference order_no transaction_id currency"
     names += " gross_minor fee_minor net_minor payout_id type"
     return select(*((given[name] if name in given else line.c[name]).label(name) for name in names.split()))
@@ -222,7 +234,6 @@ def _listed_money() -> Query:
         payout_id=line.payout_id,
         type=line.type,
     )
-    # As outer joins, they leave the planner no other start than the range of records.
     joined = records.outerjoin(statements, statements.c.id == records.c.statement_id)
     joined = joined.outerjoin(ledger, ledger.c.id == records.c.transaction_id)
     joined = joined.outerjoin(balance_lines, _is_line_of(balance_lines, records))
@@ -243,13 +254,20 @@ def _refunds_in_totals() -> Query:
         as_settled(balance_lines.c.gross_minor * -SIGNED_MINOR // total_minor, SIGNED_MINOR),
         cast(null(), BigInteger),
         transaction_id=ledger.c.id,
+        statement_id=ledger.c.in_total_of,
         currency=as_settled(balance_lines.c.currency, ledger.c.currency),
         **dict.fromkeys(("position", "line_no"), cast(null(), BigInteger)),
         **dict.fromkeys(("payout_id", "type"), cast(null(), Text)),
     )
     is_itemised = exists().where(records.c.transaction_id == ledger.c.id, is_a_line(records)).correlate(ledger)
-    query = query.join_from(ledger, statements, statements.c.id == ledger.c.in_total_of)
-    return query.where(_IS_IMPORTED, ledger.c.part_of.is_(None), ledger.c.amount_minor > 0, ~is_itemised)
+    query = query.outerjoin_from(ledger, statements, statements.c.id == ledger.c.in_total_of)
+    return query.where(
+        ledger.c.in_total_of.is_not(None),
+        _IS_IMPORTED,
+        ledger.c.part_of.is_(None),
+        ledger.c.amount_minor > 0,
+        ~is_itemised,
+    )
 
 
 def _lines_of_payouts(account: str, payout_ids: Collection[str]) -> Query:
@@ -273,7 +291,7 @@ def _lines_of_payouts(account: str, payout_ids: Collection[str]) -> Query:
     return query.select_from(_IN_STATEMENTS.outerjoin(ledger, ledger.c.id == transaction_id)).where(
         _of_payouts(payout_ids),
         _IS_IMPORTED,
-        statements.c.account == account,
+        account == _ACCOUNT,
         line.kind.not_in(_PAYOUT_KINDS) | (line.reference != line.payout_id),
         ~_is_listed_better(in_its_payout=True),
         ~_is_recorded_better(in_its_payout=True),
@@ -316,22 +334,19 @@ def _is_recorded_better(*, in_its_payout: bool = False) -> ColumnElement[bool]:
 def _is_listed_better(*, in_its_payout: bool = False) -> ColumnElement[bool]:
     """Return a condition on a line that moves no order's money: another line counts in its place."""
     this, line, record, file = balance_lines.c, balance_lines.alias(), records.alias(), statements.alias()
-    is_its_accounts = and_(
-        file.c.id == line.c.statement_id, file.c.account == statements.c.account, file.c.imported_at.is_not(None)
-    )
-    is_repeated = exists().where(
+    of_its_account = exists().select_from(line.outerjoin(file, file.c.id == line.c.statement_id))
+    of_its_account = of_its_account.where(_account_of(file) == _ACCOUNT, _is_imported(file))
+    is_repeated = of_its_account.where(
         line.c.identity == this.identity,
-        is_its_accounts,
-        ~_is_read_anew(file),
         _rank(line, line) < _rank(balance_lines, balance_lines),
         line.c.payout_id == this.payout_id if in_its_payout else true(),
+        ~_is_read_anew(file),
     )
     # A funds bill gives a trade's fee a row of its own, which may fall into the next day's file.
-    is_on_its_trade = exists().where(
+    is_on_its_trade = of_its_account.where(
         aliases.c.alias == this.related_id,
         record.c.transaction_id == aliases.c.transaction_id,
         _is_line_of(line, record),
-        is_its_accounts,
         line.c.statement_id != this.statement_id,
         line.c.fee_minor == this.fee_minor,
         (this.fee_minor > 0) | (func.abs(cast(line.c.at, BigInteger) - cast(this.at, BigInteger)) < _DAY_MS),
