@@ -1,8 +1,6 @@
 """Queries over the changes of an account's balance: its orders' money as it was settled, its fees and its payouts.
 
-Money that several files list counts once, and a statement counts only while it is imported. The ledger says which
-lines of orders' money are the same, and `balance_lines.identity` says it of the others. Among them, the line that
-counts is the one that says most, and else the one that was imported first.
+Money that several files list counts once, and a statement counts only while it is imported: see `repeats`.
 
 `changes` and `payout_lines` have the same columns:
 
@@ -39,41 +37,34 @@ from sqlalchemy import (
     null,
     select,
     true,
-    tuple_,
-    type_coerce,
     union_all,
 )
 
 from closeout.movements import OUTWARD, PAYOUT_KINDS, BalanceKind, Kind
+from closeout.reconcile.repeats import (
+    IS_IMPORTED,
+    IS_LONE,
+    account_of,
+    is_a_line,
+    is_line_of,
+    is_listed_better,
+    is_read_anew,
+    is_recorded_better,
+)
 from closeout.statements.lines import Settlement
 from closeout.store import Tx
 from closeout.store.sql import among
 from closeout.store.tables.balances import balance_lines
-from closeout.store.tables.ledger import NO_STATEMENT, aliases, ledger, records
-from closeout.store.tables.reconcile import FeesRead, statement_totals, statements
+from closeout.store.tables.ledger import aliases, ledger, records
+from closeout.store.tables.reconcile import statement_totals, statements
 
 Query = Select[*tuple[Any, ...]]
 
 _DAY = timedelta(days=1)
-_DAY_MS = 86_400_000
 _PAYOUT_KINDS = [kind.value for kind in PAYOUT_KINDS]
-_IS_LONE = balance_lines.c.identity.is_not(None)
 SIGNED_MINOR = func.coalesce(ledger.c.whole_minor, ledger.c.amount_minor) * case(
     *((ledger.c.kind == kind.value, -1) for kind in OUTWARD), else_=1
 )
-
-
-# A line's statement is found by an outer join, and tested only through COALESCE. With a plain condition, the planner
-# may start from the statements, and read all of a period's lines once for each.
-def _account_of(file: FromClause) -> ColumnElement[str]:
-    return func.coalesce(file.c.account, "")
-
-
-def _is_imported(file: FromClause) -> ColumnElement[bool]:
-    return func.coalesce(type_coerce(file.c.imported_at, BigInteger), 0) > 0
-
-
-_ACCOUNT, _IS_IMPORTED = _account_of(statements), _is_imported(statements)
 _IN_STATEMENTS = balance_lines.outerjoin(statements, statements.c.id == balance_lines.c.statement_id)
 
 
@@ -106,13 +97,13 @@ def changes(
     kinds: Collection[Kind | BalanceKind] = (*Kind, *BalanceKind),
 ) -> Subquery:
     """Return every change that statements list from `start` until before `end`, with a fee or without."""
-    is_its = true() if account is None else account == _ACCOUNT
+    is_its = true() if account is None else account_of(statements) == account
     of_orders = [kind.value for kind in kinds if isinstance(kind, Kind)]
     lone = _lone_lines().where(
         balance_lines.c.kind.in_([kind.value for kind in kinds if isinstance(kind, BalanceKind)]),
         balance_lines.c.at >= start,
         balance_lines.c.at < end,
-        ~_is_listed_better(),
+        ~is_listed_better(),
     )
     queries = [lone]
     if of_orders:
@@ -161,9 +152,9 @@ def payout_identity(kind: str, payout_id: str) -> str:
 def listed_payouts(tx: Tx, account: str, payout_ids: Collection[str]) -> list[ListedPayout]:
     """Return what the statements say of these payouts. One that none lists any more is left out."""
     line = balance_lines.c
-    its_own = select(balance_lines).select_from(_IN_STATEMENTS).where(_IS_IMPORTED, account == _ACCOUNT)
+    its_own = select(balance_lines).select_from(_IN_STATEMENTS).where(IS_IMPORTED, account_of(statements) == account)
     identities = [payout_identity(kind, one) for kind in _PAYOUT_KINDS for one in payout_ids]
-    its_own = its_own.where(_IS_LONE, among(line.identity, identities), ~_is_read_anew(statements))
+    its_own = its_own.where(IS_LONE, among(line.identity, identities), ~is_read_anew(statements))
     said: dict[tuple[str, str], list[Any]] = {}
     for row in tx.conn.execute(its_own.order_by(line.statement_id, line.position)):
         said.setdefault((row.reference, row.kind), []).append(row)
@@ -209,7 +200,7 @@ def _change(
     """Select the columns of a change. Those that are not given are taken from `line`."""
     fee_minor = func.coalesce(fee_minor, 0)
     given = others | {"gross_minor": gross_minor, "fee_minor": fee_minor, "net_minor": gross_minor - fee_minor}
-    given |= {"account": _ACCOUNT}
+    given |= {"account": account_of(statements)}
     names = "account statement_id position line_no at kind reference order_no transaction_id currency"
     names += " gross_minor fee_minor net_minor payout_id type"
     return select(*((given[name] if name in given else line.c[name]).label(name) for name in names.split()))
@@ -219,7 +210,7 @@ def _lone_lines() -> Query:
     """Select the lines that move no order's money, in every file that lists them."""
     line = balance_lines.c
     query = _change(balance_lines, line.gross_minor, line.fee_minor, transaction_id=cast(null(), BigInteger))
-    return query.select_from(_IN_STATEMENTS).where(_IS_IMPORTED, _IS_LONE)
+    return query.select_from(_IN_STATEMENTS).where(IS_IMPORTED, IS_LONE)
 
 
 def _listed_money() -> Query:
@@ -236,8 +227,8 @@ def _listed_money() -> Query:
     )
     joined = records.outerjoin(statements, statements.c.id == records.c.statement_id)
     joined = joined.outerjoin(ledger, ledger.c.id == records.c.transaction_id)
-    joined = joined.outerjoin(balance_lines, _is_line_of(balance_lines, records))
-    return query.select_from(joined).where(is_a_line(records), _IS_IMPORTED, ~_is_recorded_better())
+    joined = joined.outerjoin(balance_lines, is_line_of(balance_lines, records))
+    return query.select_from(joined).where(is_a_line(records), IS_IMPORTED, ~is_recorded_better())
 
 
 def _refunds_in_totals() -> Query:
@@ -245,7 +236,7 @@ def _refunds_in_totals() -> Query:
     its_total = (records.c.transaction_id == ledger.c.id) & (records.c.statement_id == ledger.c.in_total_of)
 
     def as_settled(column: ColumnElement[Any], otherwise: ColumnElement[Any]) -> ColumnElement[Any]:
-        found = select(column).join_from(records, balance_lines, _is_line_of(balance_lines, records)).where(its_total)
+        found = select(column).join_from(records, balance_lines, is_line_of(balance_lines, records)).where(its_total)
         return func.coalesce(found.order_by(records.c.position).limit(1).correlate(ledger).scalar_subquery(), otherwise)
 
     total_minor = func.nullif(func.coalesce(records.c.amount_minor, -SIGNED_MINOR), 0, type_=BigInteger)
@@ -263,7 +254,7 @@ def _refunds_in_totals() -> Query:
     query = query.outerjoin_from(ledger, statements, statements.c.id == ledger.c.in_total_of)
     return query.where(
         ledger.c.in_total_of.is_not(None),
-        _IS_IMPORTED,
+        IS_IMPORTED,
         ledger.c.part_of.is_(None),
         ledger.c.amount_minor > 0,
         ~is_itemised,
@@ -276,7 +267,7 @@ def _lines_of_payouts(account: str, payout_ids: Collection[str]) -> Query:
     transaction_id = (
         select(theirs.c.transaction_id)
         .join_from(aliases, theirs, theirs.c.transaction_id == aliases.c.transaction_id)
-        .where(aliases.c.alias == line.reference, _is_line_of(balance_lines, theirs))
+        .where(aliases.c.alias == line.reference, is_line_of(balance_lines, theirs))
         .limit(1)
         .correlate(balance_lines)
         .scalar_subquery()
@@ -290,77 +281,16 @@ def _lines_of_payouts(account: str, payout_ids: Collection[str]) -> Query:
     )
     return query.select_from(_IN_STATEMENTS.outerjoin(ledger, ledger.c.id == transaction_id)).where(
         _of_payouts(payout_ids),
-        _IS_IMPORTED,
-        account == _ACCOUNT,
+        IS_IMPORTED,
+        account_of(statements) == account,
         line.kind.not_in(_PAYOUT_KINDS) | (line.reference != line.payout_id),
-        ~_is_listed_better(in_its_payout=True),
-        ~_is_recorded_better(in_its_payout=True),
+        ~is_listed_better(in_its_payout=True),
+        ~is_recorded_better(in_its_payout=True),
     )
 
 
 def _of_payouts(payout_ids: Collection[str]) -> ColumnElement[bool]:
     return balance_lines.c.payout_id.is_not(None) & among(balance_lines.c.payout_id, payout_ids)
-
-
-def is_a_line(record: FromClause) -> ColumnElement[bool]:
-    return (record.c.statement_id > NO_STATEMENT) & ~record.c.running_total
-
-
-def _is_line_of(line: FromClause, record: FromClause) -> ColumnElement[bool]:
-    return (line.c.statement_id == record.c.statement_id) & (line.c.position == record.c.position)
-
-
-def _rank(line: FromClause, place: FromClause) -> ColumnElement[Any]:
-    """Return a key that is lowest for the line that counts. `line` may be the empty side of an outer join."""
-    unsaid = case((line.c.fee_minor.is_(None), 4), else_=0) + case((line.c.payout_id.is_(None), 2), else_=0)
-    unsaid += case((line.c.is_excerpt.is_not(None), 1), else_=0)
-    return tuple_(unsaid, place.c.statement_id, place.c.position)
-
-
-def _is_recorded_better(*, in_its_payout: bool = False) -> ColumnElement[bool]:
-    """Return a condition on a line of an order's money: another line of its transaction counts in its place."""
-    record, line, file = records.alias(), balance_lines.alias(), statements.alias()
-    place = balance_lines if in_its_payout else records
-    others = record.join(file, file.c.id == record.c.statement_id).outerjoin(line, _is_line_of(line, record))
-    return (
-        exists()
-        .select_from(others)
-        .where(record.c.transaction_id == ledger.c.id, is_a_line(record), ~_is_line_of(place, record))
-        .where(file.c.imported_at.is_not(None), _rank(line, record) < _rank(balance_lines, place))
-        .where(line.c.payout_id == balance_lines.c.payout_id if in_its_payout else true())
-    )
-
-
-def _is_listed_better(*, in_its_payout: bool = False) -> ColumnElement[bool]:
-    """Return a condition on a line that moves no order's money: another line counts in its place."""
-    this, line, record, file = balance_lines.c, balance_lines.alias(), records.alias(), statements.alias()
-    of_its_account = exists().select_from(line.outerjoin(file, file.c.id == line.c.statement_id))
-    of_its_account = of_its_account.where(_account_of(file) == _ACCOUNT, _is_imported(file))
-    is_repeated = of_its_account.where(
-        line.c.identity == this.identity,
-        _rank(line, line) < _rank(balance_lines, balance_lines),
-        line.c.payout_id == this.payout_id if in_its_payout else true(),
-        ~_is_read_anew(file),
-    )
-    # A funds bill gives a trade's fee a row of its own, which may fall into the next day's file.
-    is_on_its_trade = of_its_account.where(
-        aliases.c.alias == this.related_id,
-        record.c.transaction_id == aliases.c.transaction_id,
-        _is_line_of(line, record),
-        line.c.statement_id != this.statement_id,
-        line.c.fee_minor == this.fee_minor,
-        (this.fee_minor > 0) | (func.abs(cast(line.c.at, BigInteger) - cast(this.at, BigInteger)) < _DAY_MS),
-    )
-    outer = (balance_lines, statements)
-    return _IS_LONE & (is_repeated.correlate(*outer) | is_on_its_trade.correlate(*outer) | _is_read_anew(statements))
-
-
-def _is_read_anew(file: FromClause) -> ColumnElement[bool]:
-    """Return a condition on a statement: its file was given again with other options, which may change a row's type."""
-    later = statements.alias()
-    is_the_same = (later.c.account == file.c.account) & (later.c.sha256 == file.c.sha256) & (later.c.id > file.c.id)
-    is_read = later.c.imported_at.is_not(None) & (later.c.fees_read == FeesRead.DONE.value)
-    return exists().where(is_the_same, is_read).correlate(file)
 
 
 def _ledger_range(tx: Tx, start: datetime, end: datetime, is_its: ColumnElement[bool]) -> tuple[int, int]:

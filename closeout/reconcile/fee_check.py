@@ -16,6 +16,7 @@ from closeout.orders.model import Order, orders_by_number
 from closeout.reconcile.comparison import PassContext, finding_row
 from closeout.reconcile.diagnosis import Discrepancy
 from closeout.reconcile.findings import Row, add_findings, order_side, sole_line_side
+from closeout.reconcile.repeats import is_line_of
 from closeout.reconcile.runs import RECONCILE, Action, FindingKind
 from closeout.reconcile.settlements import of_file
 from closeout.reconcile.staging import NO_ORDER
@@ -169,7 +170,7 @@ def _is_listed(tx: Tx, payment_id: str, fee_minor: int) -> bool:
     is_listed = exists().where(
         aliases.c.alias == payment_id,
         records.c.transaction_id == aliases.c.transaction_id,
-        (balance_lines.c.statement_id == records.c.statement_id) & (balance_lines.c.position == records.c.position),
+        is_line_of(balance_lines, records),
         balance_lines.c.fee_minor == fee_minor,
         (statements.c.id == records.c.statement_id) & statements.c.imported_at.is_not(None),
     )

@@ -10,8 +10,9 @@ from typing import IO
 
 from sqlalchemy import BigInteger, ColumnElement, Text, bindparam, cast, exists, func, literal, select
 
-from closeout.movements import PAYOUT_KINDS, BalanceKind, Kind
+from closeout.movements import DERIVED_PREFIX, PAYOUT_KINDS, BalanceKind, Kind
 from closeout.reconcile.balances import Query, payout_identity
+from closeout.reconcile.repeats import is_line_of
 from closeout.reconcile.runs import RECONCILE
 from closeout.reconcile.workspace import LINES_OF_A_FILE, Workspace, lines, settlements
 from closeout.statements import Line, PaymentBatch
@@ -70,17 +71,20 @@ class SettlementSpool:
 
     def add_alone(self, line: Line, settled: Settlement) -> None:
         """Add a line that moves no order's money."""
-        if line.at_ms is None or not settled.kind or not (settled.gross_minor or settled.fee_minor):
+        if line.at_ms is None or not settled.kind or not (settled.net_minor or settled.kind is BalanceKind.FEE):
             return
-        kind, reference = settled.kind.value, settled.own_id or next(iter(line.ids), None) or settled.related_id
+        named = (one for one in line.ids if not one.startswith(DERIVED_PREFIX))
+        kind, reference = settled.kind.value, settled.own_id or next(named, None) or settled.related_id
+        # Two files may round a fee's fraction of a cent differently, so an identity has only the net's direction.
+        direction = "in" if settled.net_minor > 0 else "out"
         if settled.kind in PAYOUT_KINDS:
             reference = settled.own_id or self._name_payout(line, settled)
             settled = settled._replace(payout_id=settled.payout_id or reference)
             identity = payout_identity(kind, reference)
         elif settled.own_id:
-            identity = f"{kind}:{settled.own_id}:{settled.net_minor}"
+            reference, identity = settled.own_id, f"{kind}:{settled.own_id}:{direction}:{settled.currency}"
         else:
-            derived = derived_id(kind, reference, line.at_ms, settled.currency, settled.net_minor)
+            derived = derived_id(kind, reference, line.at_ms, settled.currency, line.amount_minor, direction)
             reference, identity, self.has_numbered_rows = reference or derived, derived + _NUMBERED, True
         self.has_fees_of_trades |= settled.kind is BalanceKind.FEE and bool(settled.related_id)
         self._lone_seq += 1
@@ -164,7 +168,7 @@ def forgetting_settlements(tx: Tx, order_nos: Collection[str]) -> Iterator[set[s
     key = (balance_lines.c.statement_id, balance_lines.c.position)
     query = select(ledger.c.order_no, ledger.c.id, balance_lines.c.payout_id, *key).order_by(*key)
     query = query.where(among(ledger.c.order_no, order_nos), records.c.transaction_id == ledger.c.id)
-    found = tx.conn.execute(query.where(records.c.statement_id == key[0], records.c.position == key[1])).all()
+    found = tx.conn.execute(query.where(is_line_of(balance_lines, records))).all()
     removed = set[str]()
     yield removed
     kept = {(row.id, row.payout_id): row for row in reversed(found) if row.payout_id}

@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from closeout.movements import BalanceKind, Kind
+from closeout.operations.retention import prune
 from closeout.reconcile import balances, settlements
 from closeout.reconcile.withdrawals import withdraw
 from closeout.statements import ReadingOptions
@@ -179,3 +180,24 @@ def test_two_alike_payouts_with_no_id_are_two(books):
     payouts = [row("", "", "5.00", "payout")] * 2
     books.reconcile(table(books, *payouts), table(books, *payouts, row("A1", "P1", "10.00")))
     assert changes(books, kinds=[BalanceKind.PAYOUT]) == [("payout", "CNY", -500, 0)] * 2
+
+
+def test_a_fee_is_the_same_whether_its_file_is_read_by_columns_or_by_rows_and_however_it_is_rounded(books):
+    whole, fractions = row("", "", "1.00", "fee"), [row("", f"F{n}", "0.004", "fee") for n in range(3)]
+    books.reconcile(table(books, whole))
+    books.reconcile(table(books, whole, *fractions))
+    books.reconcile(table(books, *fractions[1:]))
+    assert [fee for *_, fee in changes(books)] == [0, 0, 1, 100]
+
+
+def test_retention_removes_an_orders_fees_and_leaves_its_payout_whole(make_books, clock):
+    books = make_books(retention={"orders": "30d"})
+    rows = [
+        row(books.place("A1"), "P1", "10.00", fee="0.30", payout_id="po_1"),
+        row(books.place("A2"), "P2", "10.00", fee="0.30"),
+    ]
+    books.reconcile(table(books, *rows), table(books, *reversed(rows)))
+    clock.advance(days=31)
+    prune(books.store)
+    assert (books.count("orders"), books.count("balance_lines")) == (0, 1)
+    assert listed_payout(books, "po_1").lines_net_minor == 970

@@ -90,6 +90,11 @@ def test_a_person_can_say_that_a_type_is_a_fee_or_a_payout(read):
     ]
 
 
+def test_a_column_named_fee_that_is_mapped_as_the_amount_is_no_fee(read):
+    columns = {"order_no": "Member", "amount": "Fee", "paid_at": "When"}
+    assert settled(read(f"Member,Fee,When\nA1,10.00,{AT}\n", columns=columns, currency="EUR")) == []
+
+
 def test_a_payout_counts_while_it_is_on_its_way_but_not_if_it_failed(read):
     rows = [f",po_{n},5.00,USD,{AT},payout,{state}\n" for n, state in enumerate(["paid", "in_transit", "failed"])]
     statement = read("order_no,payment_id,amount,currency,paid_at,type,status\n" + "".join(rows))

@@ -70,3 +70,12 @@ def test_a_wrong_call_exits_2_and_a_missing_file_1(show, tmp_path):
     for option in (["--timezone", "Mars"], ["--column", "order_no"], ["--format", "bank"], ["--encoding", "x"]):
         assert show(tmp_path / "none", *option).exit_code == 2
     assert show(tmp_path / "none").exit_code == 1
+
+
+def test_a_lines_fee_and_net_are_listed_and_the_fees_added_up(show, tmp_path):
+    (path := tmp_path / "report").write_text(STRIPE_ITEMIZED)
+    document = json.loads(show(path, "--json").stdout)
+    fields = ("amount_minor", "currency", "fee_minor", "net_minor", "settlement_currency")
+    assert [document["lines"][0][name] for name in fields] == [1000, "EUR", 50, 1030, "USD"]
+    assert document["settled"] == {"USD": {"fees_minor": 1600, "payouts": 0, "paid_out_minor": 0}}
+    assert "fee 0.50 USD, net 10.30 USD" in show(path).stdout

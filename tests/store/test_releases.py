@@ -9,6 +9,7 @@ import pytest
 
 from closeout.operations.backups import restore
 from closeout.orders.payments import recompute_money
+from closeout.reconcile.backfill import backfill_now
 from closeout.reconcile.withdrawals import withdraw
 from closeout.services.audit.seals import verify
 from closeout.settings import load_settings
@@ -86,6 +87,13 @@ def test_working_its_ledger_out_again_or_giving_a_statement_again_changes_no_mon
     assert standing() == before
     desk.reconcile(*STATEMENT, account="bank")
     assert standing() == before
+
+
+def test_its_statements_are_read_again_for_their_fees_and_no_money_changes(desk, database):
+    before = desk.snapshot()
+    backfill_now(desk.store, seconds=60)
+    changed = [name for name, rows in desk.snapshot().items() if rows != before[name]]
+    assert changed == (["statements"] if database == "sqlite" else [])  # only that data folder has the copies
 
 
 def test_its_statement_can_be_withdrawn(desk):

@@ -29,7 +29,8 @@ from sqlalchemy import (
 from closeout.movements import BalanceKind, Kind
 from closeout.orders.cases import Resolution
 from closeout.orders.ledger.records import AllocatedBy
-from closeout.reconcile.balances import SIGNED_MINOR, changes, is_a_line
+from closeout.reconcile.balances import SIGNED_MINOR, changes
+from closeout.reconcile.repeats import is_a_line
 from closeout.settings import DEFAULT_ACCOUNT
 from closeout.store import Store, Tx
 from closeout.store.sql import join_sum, split_sum

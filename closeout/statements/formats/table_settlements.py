@@ -21,10 +21,13 @@ class TableSettlements:
 
     def __init__(self, table: Table, meaning_of: MeaningOf) -> None:
         self._table, self._meaning_of = table, meaning_of
-        self._has_columns = table.has("fee") or table.has("payout_id")
+        # A person may have mapped the column "fee" as the amount.
+        is_free = sum(table.position("fee") in at for at in table.header.positions.values()) == 1
+        self._fee_fields = ["fee"] if is_free else []
+        self._has_columns = is_free or table.has("payout_id")
         self._payout_of, self._id_of = columns.name(table, "payout_id"), columns.name(table, "payment_id")
         self._payouts_of = columns.repeating(table, "payout_id", self._payout_of)
-        self._amounts = Fees(table, "amount")
+        self._amounts = Fees(table, "amount")  # of rows that are fees
         self._amount_of = columns.amount(table, "amount")
 
     def of_batch(self, batch: Batch, amounts: list[int], currencies: list[str]) -> Settlements | None:
@@ -46,7 +49,7 @@ class TableSettlements:
         payout_id = self._payout_of(row)
         if kind is BalanceKind.FEE:
             fee = abs(self._amounts.read(row, currency, payout_id) or 0) or self._fees.read(row, currency, payout_id)
-            return Settlement.alone(kind, currency, 0, fee, payout_id=payout_id) if fee else None
+            return Settlement.alone(kind, currency, 0, fee, payout_id=payout_id)
         if kind is BalanceKind.OTHER and not payout_id:
             return None  # it may be a balance or a remark
         money = self._amount_of(row, currency), self._fees.read(row, currency, payout_id)
@@ -56,12 +59,12 @@ class TableSettlements:
 
     @cached_property
     def _fees(self) -> Fees:
-        return Fees(self._table, "fee", sign=-1 if self._charges_are_negative() else 1)
+        return Fees(self._table, *self._fee_fields, sign=-1 if self._charges_are_negative() else 1)
 
     def _charges_are_negative(self) -> bool:
         """Return whether most of the first payments' fees have a minus sign, as in PayPal's own files."""
         table, as_written, signs = self._table, Fees(self._table, "fee"), 0
-        rows = whole_rows(table.grid, table.header.line, len(table.header.cells)) if table.has("fee") else ()
+        rows = whole_rows(table.grid, table.header.line, len(table.header.cells)) if self._fee_fields else ()
         currency_of = columns.amount_currency(table)
         for row in islice(rows, _ROWS_FOR_THE_SIGN):
             with suppress(Refusal):
