@@ -72,8 +72,8 @@ class _Books:
             self.at_gateway.append(["", payout_id, to_major(net_minor, "CNY"), "CNY", sent_at, "payout", "", payout_id])
         if days_ago != _NEVER_ARRIVES and start + _ARRIVES_AFTER <= self._now:
             arrived = to_major(net_minor - _SHORT_MINOR * (days_ago == _ARRIVES_SHORT), "CNY")
-            at = rfc3339(start + _ARRIVES_AFTER)
-            self.at_bank.append([at, "Demo Cards", f"Payout {payout_id}", "", arrived, "CNY"])
+            booked = rfc3339(start + _ARRIVES_AFTER)
+            self.at_bank.append([booked, "Demo Cards", f"Payout {payout_id}", "", arrived, "CNY"])
 
 
 def _row(order_no: str, kind: str, amount_minor: int, at: datetime) -> list[object]:
