@@ -5,9 +5,14 @@ from typing import Any
 from apiflask import APIFlask
 from flask import Response, make_response, render_template
 
+from webapp.api.examples import EVENT, EXAMPLES, TIMER_NAME, Example
+
+_PREFIX = "/api/v1"
 _DESCRIPTION = """\
 Times are RFC 3339 with an offset, and are answered in UTC with milliseconds. Amounts are whole minor units.
 Every call can be repeated safely. Percent-encode an order number in a path.
+
+The examples work when they are sent from top to bottom. They make real orders, named `EXAMPLE-…`, and real events.
 """
 _TEXT = {"type": "string"}
 _ERROR = {
@@ -51,6 +56,10 @@ _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' 
 def install(app: APIFlask) -> None:
     app.config.update(OPENAPI_VERSION="3.1.0", DESCRIPTION=_DESCRIPTION, AUTO_SERVERS=False, AUTO_OPERATION_ID=True)
     app.spec_processor(_finish)
+    # APIFlask's own view sorts the paths, which would put confirming an order before shipping it.
+    app.view_functions["openapi.spec"] = app.doc(hide=True)(
+        lambda: Response(app.json.dumps(app.spec, sort_keys=False), mimetype="application/json")
+    )
     app.add_url_rule("/api/docs", "api_docs", app.doc(hide=True)(page))
 
 
@@ -62,7 +71,8 @@ def page() -> Response:
 
 def _finish(spec: Any) -> Any:
     """Keep only the API's own routes, and add what holds for all of them."""
-    spec["paths"] = {path: item for path, item in spec["paths"].items() if path.startswith("/api/v1/")}
+    own = {path: item for path, item in spec["paths"].items() if path.startswith(f"{_PREFIX}/")}
+    spec["paths"] = {_PREFIX + path: _with_example(own[_PREFIX + path], one) for path, one in EXAMPLES.items()} | own
     schemas = spec["components"]["schemas"]
     for unused in ("HTTPError", "ValidationError"):
         schemas.pop(unused, None)
@@ -81,6 +91,18 @@ def _finish(spec: Any) -> Any:
     return spec
 
 
+def _with_example(path_item: dict[str, Any], example: Example) -> dict[str, Any]:
+    """Give a path's body and parameters their examples. Swagger UI would fill in every field, with its limit."""
+    in_path = {"order_no": example.order_no, "name": TIMER_NAME}
+    for operation in path_item.values():
+        if "requestBody" in operation:
+            operation["requestBody"]["content"]["application/json"]["example"] = example.body
+        for parameter in operation["parameters"]:
+            if parameter["in"] == "path":
+                parameter["example"] = in_path[parameter["name"]]
+    return path_item
+
+
 def _webhook() -> dict[str, Any]:
     """Describe the request that the shop receives."""
     return {
@@ -93,10 +115,10 @@ def _webhook() -> dict[str, Any]:
             {"name": name, "in": "header", "required": True, "description": meaning, "schema": _TEXT}
             for name, meaning in _WEBHOOK_HEADERS.items()
         ],
-        "requestBody": {"required": True, "content": _json_of("EventPage.Event")},
+        "requestBody": {"required": True, "content": _json_of("EventPage.Event", example=EVENT)},
         "responses": {status: {"description": meaning} for status, meaning in _WEBHOOK_ANSWERS.items()},
     }
 
 
-def _json_of(schema: str) -> dict[str, Any]:
-    return {"application/json": {"schema": {"$ref": f"#/components/schemas/{schema}"}}}
+def _json_of(schema: str, **more: object) -> dict[str, Any]:
+    return {"application/json": {"schema": {"$ref": f"#/components/schemas/{schema}"}, **more}}

@@ -78,3 +78,33 @@ def test_the_manual_shows_a_whole_event(make_world, receiver, clock):
     clock.advance(seconds=1800)
     world.sweep()
     assert receiver.received == [shown | {"id": receiver.received[0]["id"]}]
+
+
+def examples(spec):
+    """Each operation that has a body or names an order, in the page's order, as the page would send it."""
+    operations = [(path, method, one) for path, item in spec["paths"].items() for method, one in item.items()]
+    tags = [tag["name"] for tag in spec["tags"]]
+    for path, method, operation in sorted(operations, key=lambda found: tags.index(found[2]["tags"][0])):
+        if "requestBody" in operation or "{order_no}" in path:
+            in_path = {one["name"]: one["example"] for one in operation["parameters"] if one["in"] == "path"}
+            body = operation.get("requestBody")
+            yield method, path.format(**in_path), body and body["content"]["application/json"]["example"]
+
+
+def test_every_body_has_an_example_and_they_all_succeed_from_top_to_bottom(world):
+    for method, path, body in examples(world.api.get("/api/openapi.json").json):
+        assert body or method != "post", path
+        answer = world.api.open(path, method=method.upper(), json=body)
+        assert answer.status_code in (200, 201), (path, answer.json)
+    assert [world.state(f"EXAMPLE-{number}") for number in (1, 2, 3)] == ["paid", "completed", "closed"]
+
+
+def test_the_webhooks_example_is_what_the_first_example_order_sends(make_world, receiver, clock):
+    world = make_world(**receiver.settings)
+    spec = world.api.get("/api/openapi.json").json
+    _, path, body = next(examples(spec))
+    world.api.post(path, json=body)
+    clock.advance(seconds=body["timeout_seconds"])
+    world.sweep()
+    shown = spec["webhooks"]["event"]["post"]["requestBody"]["content"]["application/json"]["example"]
+    assert receiver.received == [shown | {"id": receiver.received[0]["id"]}]
