@@ -1,6 +1,6 @@
 """Refusals that a user can act on. Anything else that is raised is a bug."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 
 class Refusal(Exception):
@@ -24,6 +24,11 @@ class Refusal(Exception):
             for name, value in self.params.items()
         }
         return translate(self.template) % {"field": self.field, **params}
+
+
+def label_of(labels: Mapping[str, str], code: str) -> Refusal:
+    """Return a code's label as a parameter for a refusal, in the form that is translated along with its sentence."""
+    return Refusal(code, labels.get(code, code))
 
 
 class Invalid(Refusal):

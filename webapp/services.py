@@ -4,7 +4,7 @@ from flask import current_app
 
 from closeout.errors import Conflict, NotFound, Refusal, TooLarge, Unavailable
 from closeout.orders.intake import Intake
-from closeout.services.logins import TooManyTries
+from closeout.services.lockouts import TooManyTries
 from closeout.store import Store
 
 EXTENSION = "closeout.store"

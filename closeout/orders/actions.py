@@ -10,7 +10,7 @@ from datetime import datetime
 from sqlalchemy import exists, func, select
 
 from closeout.clock import rfc3339, to_ms
-from closeout.errors import Conflict, Invalid
+from closeout.errors import Conflict, Invalid, label_of
 from closeout.orders import transition
 from closeout.orders.attempts import (
     MAX_ATTEMPTS,
@@ -36,7 +36,7 @@ from closeout.orders.evaluation import evaluate_orders, set_write_off, shortfall
 from closeout.orders.events import EventType, shop_listens
 from closeout.orders.instalments import covered_by
 from closeout.orders.ledger.entries import Balance, entries_of_orders
-from closeout.orders.model import BATCH, LIVE, Order, find_orders, order_to_change, wrong_state
+from closeout.orders.model import BATCH, LIVE, STATE_WORDS, Order, find_orders, order_to_change, wrong_state
 from closeout.orders.transition import annotate, change
 from closeout.orders.verdicts import deadline_on_reopening, paid_in_full_at
 from closeout.services.accounts import check_account
@@ -157,7 +157,7 @@ def extend(tx: Tx, order: Order, deadline: datetime, note: str | None = None) ->
             "wrong_state",
             "Order %(order_no)s has no deadline to move: its state is %(state)s.",
             order_no=order.order_no,
-            state=order.state,
+            state=label_of(STATE_WORDS, order.state),
         )
     if to_ms(deadline) != to_ms(order.deadline):
         moved = transition.on_timer_unless_held(transition.ms(deadline))

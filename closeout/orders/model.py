@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, select
 
-from closeout.errors import Conflict, NotFound
+from closeout.errors import Conflict, NotFound, label_of
+from closeout.language import N_
 from closeout.store import Tx
 from closeout.store.prepared import Prepared
 from closeout.store.sql import among_param
@@ -145,10 +146,20 @@ def check_version(order: Order, version: int | None) -> None:
         )
 
 
+# As they read inside a sentence.
+STATE_WORDS: dict[str, str] = {
+    State.PENDING: N_("pending"),
+    State.PAID: N_("paid"),
+    State.SHIPPED: N_("shipped"),
+    State.COMPLETED: N_("completed"),
+    State.CLOSED: N_("closed"),
+}
+
+
 def wrong_state(order: Order) -> Conflict:
     return Conflict(
         "wrong_state",
         "That cannot be done to order %(order_no)s, whose state is %(state)s.",
         order_no=order.order_no,
-        state=order.state,
+        state=label_of(STATE_WORDS, order.state),
     )

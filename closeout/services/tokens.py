@@ -5,7 +5,7 @@ import secrets
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import bindparam, select
 
 from closeout.errors import NotFound
 from closeout.names import checked_name
@@ -13,8 +13,8 @@ from closeout.services.audit import log as audit
 from closeout.store import Tx
 from closeout.store.prepared import Prepared
 from closeout.store.tables.services import tokens
-from closeout.store.writes import update_and_read
 
+_HINT_LENGTH = 4
 _LIVE = tokens.c.revoked_at.is_(None)
 _HOLDER = Prepared(select(tokens.c.name).where(tokens.c.digest == bindparam("digest"), _LIVE))
 
@@ -30,8 +30,10 @@ class Token(NamedTuple):
 
 def create_token(tx: Tx, name: str) -> str:
     """Create a token and return it. Several tokens may share a name, which is how one is rotated."""
-    token = f"co_{secrets.token_hex(24)}"
-    row = {"name": checked_name(name), "digest": digest_of(token), "hint": token[-4:]}
+    taken = {one.hint for one in _live_tokens_named(tx, name)}
+    while (token := f"co_{secrets.token_hex(24)}")[-_HINT_LENGTH:] in taken:
+        pass  # its last characters must tell it from the others of its name
+    row = {"name": name, "digest": digest_of(token), "hint": token[-_HINT_LENGTH:]}
     tx.conn.execute(tokens.insert().values(**row, created_at=tx.now, created_by=tx.actor.name))
     audit.record(tx, "token.created", name=name, hint=row["hint"])
     return token
@@ -48,21 +50,35 @@ def list_tokens(tx: Tx) -> list[Token]:
     return [Token(*row) for row in tx.conn.execute(query)]
 
 
-def revoke_token(tx: Tx, token_id: int) -> None:
-    _revoke(tx, tokens.c.id == token_id)
+def revoke_token(tx: Tx, token_id: int) -> Token:
+    """Revoke a token, unless it is revoked already, and return it."""
+    token = next((one for one in list_tokens(tx) if one.id == token_id), None)
+    if token is None:
+        raise NotFound("token_not_found", "There is no such token.")
+    _revoke(tx, token)
+    return token
 
 
-def revoke_tokens_named(tx: Tx, name: str) -> None:
-    if not _revoke(tx, tokens.c.name == checked_name(name)):
+def revoke_tokens_named(tx: Tx, name: str, ending: str | None = None) -> list[Token]:
+    """Revoke and return the live tokens of this name, or only the one that has this ending."""
+    chosen = [one for one in _live_tokens_named(tx, name) if ending in (None, one.hint)]
+    if not chosen and ending is not None:
+        raise NotFound("token_not_found", "No live token named %(name)r ends in %(hint)r.", name=name, hint=ending)
+    if not chosen:
         raise NotFound("token_not_found", "There is no live token named %(name)r.", name=name)
+    for token in chosen:
+        _revoke(tx, token)
+    return chosen
 
 
-def _revoke(tx: Tx, which: ColumnElement[bool]) -> bool:
-    update = tokens.update().where(which, _LIVE).values(revoked_at=tx.now)
-    revoked = update_and_read(tx.conn, update, tokens.c.name, tokens.c.hint)
-    for name, hint in revoked:
-        audit.record(tx, "token.revoked", name=name, hint=hint)
-    return bool(revoked)
+def _live_tokens_named(tx: Tx, name: str) -> list[Token]:
+    checked_name(name)
+    return [one for one in list_tokens(tx) if one.name == name and one.revoked_at is None]
+
+
+def _revoke(tx: Tx, token: Token) -> None:
+    if tx.conn.execute(tokens.update().where(tokens.c.id == token.id, _LIVE).values(revoked_at=tx.now)).rowcount:
+        audit.record(tx, "token.revoked", name=token.name, hint=token.hint)
 
 
 def digest_of(token: str) -> str:

@@ -19,6 +19,7 @@ from closeout.errors import Conflict, Invalid, NotFound
 from closeout.language import LANGUAGES
 from closeout.names import checked_name
 from closeout.services.audit import log as audit
+from closeout.services.lockouts import forget_tries, list_lockouts, lockouts_of
 from closeout.services.permissions import GRANTS, Permission
 from closeout.store import Actor, Store, Tx
 from closeout.store.facts import read_fact, write_fact
@@ -70,6 +71,10 @@ class Person(NamedTuple):
     last_login_at: datetime | None
     disabled_at: datetime | None
 
+    def is_named(self, name: str) -> bool:
+        """Compare names without case: two that differ only in case could be taken for each other in the audit log."""
+        return self.name.casefold() == name.casefold()
+
     def can(self, permission: Permission) -> bool:
         return permission in GRANTS[Role(self.role)]
 
@@ -81,9 +86,18 @@ def list_people(tx: Tx) -> list[Person]:
     return [Person(*row) for row in tx.conn.execute(SELECT_PEOPLE.order_by(people.c.name))]
 
 
+def find_person(tx: Tx, name: str) -> Person | None:
+    return next((person for person in list_people(tx) if person.is_named(name)), None)
+
+
+def spelling_of(tx: Tx, name: str | None) -> str | None:
+    """Return a name as its person spells it, which is how the audit log has it, or as given if it is nobody's."""
+    return person.name if name and (person := find_person(tx, name)) else name
+
+
 def get_person(tx: Tx, name: str) -> Person:
-    if row := tx.conn.execute(SELECT_PEOPLE.where(people.c.name == checked_name(name))).first():
-        return Person(*row)
+    if person := find_person(tx, checked_name(name)):
+        return person
     raise NotFound("person_not_found", "There is nobody named %(name)r.", name=name)
 
 
@@ -94,8 +108,7 @@ def anybody(tx: Tx) -> bool:
 def add_person(tx: Tx, name: str, role: Role, password: PasswordHash) -> Person:
     name = checked_name(name.strip())
     tx.lock_names([people.name])
-    # Two names that differ only in case could be taken for each other in the audit log.
-    if any(person.name.casefold() == name.casefold() for person in list_people(tx)):
+    if find_person(tx, name):
         raise Conflict("name_taken", "There is already somebody named %(name)r.", field="name", name=name)
     tx.conn.execute(people.insert().values(name=name, role=role.value, password_hash=password, created_at=tx.now))
     audit.record(tx, "person.added", name=name, role=role.value)
@@ -112,7 +125,16 @@ def set_role(tx: Tx, person: Person, role: Role) -> None:
 def set_password(tx: Tx, person: Person, password: PasswordHash) -> None:
     _update(tx, person, password_hash=password)
     log_out_everywhere(tx, person)
+    forget_tries(tx, person.name)
     audit.record(tx, "person.password_changed", name=person.name)
+
+
+def unlock(tx: Tx, person: Person) -> bool:
+    """End a person's lockouts, and return whether they had any."""
+    if was_locked := bool(lockouts_of(person.name, list_lockouts(tx))):
+        forget_tries(tx, person.name)
+        audit.record(tx, "person.unlocked", name=person.name)
+    return was_locked
 
 
 def disable(tx: Tx, person: Person) -> None:
@@ -126,6 +148,7 @@ def disable(tx: Tx, person: Person) -> None:
 def enable(tx: Tx, person: Person) -> None:
     if person.disabled_at is not None:
         _update(tx, person, disabled_at=None)
+        forget_tries(tx, person.name)
         audit.record(tx, "person.enabled", name=person.name)
 
 

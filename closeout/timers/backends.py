@@ -232,7 +232,7 @@ def record_loss(tx: Tx, backend: str) -> None:
 def recent_losses(tx: Tx) -> list[Loss]:
     """Return each backend's latest loss of timers, if it is recent or the backend is still being re-armed."""
     rows = search(tx, AuditFilter(action=_ACTION, since=tx.now - _LOOK_BACK), limit=_MOST_ROWS).rows
-    latest = {row.detail["backend"]: row.at for row in reversed(rows) if row.detail}
+    latest = {str(row.detail["backend"]): row.at for row in reversed(rows) if row.detail and "backend" in row.detail}
     arming = not_armed_in_full(tx)
     losses = (Loss(backend, at, backend not in arming) for backend, at in sorted(latest.items()))
     return [loss for loss in losses if not loss.is_rearmed or tx.now - loss.noticed_at < SHOWN_FOR]

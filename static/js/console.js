@@ -56,6 +56,16 @@ on("htmx:configRequest", "form.filters[hx-get]", (_, { detail: { formData } }) =
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 });
 
+// An export takes the filters as they are typed, though the list may not have followed them yet.
+on("click", "a[data-filtered]", (link) => {
+  const url = new URL(link.href);
+  for (const form of all("form.filters[hx-get]")) {
+    for (const field of form.elements) url.searchParams.delete(field.name);
+    for (const [name, value] of new FormData(form)) if (value) url.searchParams.append(name, value);
+  }
+  link.href = url;
+});
+
 // Live regions wait while nobody is looking, and while a refresh would take something from under the reader's hands.
 const isRefresh = (event) => event.detail.requestConfig?.elt.matches("[data-live]");
 const isBusy = (region) =>

@@ -12,6 +12,7 @@ from closeout.services.audit import exports, seals
 from closeout.services.audit.chain import Broken, Verification
 from closeout.services.audit.exports import verify_export
 from closeout.services.audit.search import AuditFilter
+from closeout.services.users import spelling_of
 from closeout.store import Actor
 from webapp.cli.context import echo_json, json_option, open_store, progress_bar
 
@@ -62,6 +63,8 @@ def export(out: Path, since: str | None, until: str | None, **names: str | None)
     """Write the log with its seals as JSON Lines, which `closeout audit verify FILE` can check anywhere."""
     store = open_store()
     zone = store.settings.timezone
+    with store.read() as tx:
+        names["person"] = spelling_of(tx, names["person"])
     which = AuditFilter(
         **{field: checked_name(name) for field, name in names.items() if name is not None},
         since=_span("--since", since, zone)[0] if since else None,

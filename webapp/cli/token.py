@@ -32,8 +32,10 @@ def list_() -> None:
 
 @token.command()
 @click.argument("name")
-def revoke(name: str) -> None:
-    """Revoke every token of this name, at once."""
+@click.option("--ending", metavar="XXXX", help="Only the token with these last four characters, which `list` shows.")
+def revoke(name: str, ending: str | None) -> None:
+    """Revoke every token of this name at once, or one of them."""
     with open_store().write(Actor.shell()) as tx:
-        revoke_tokens_named(tx, name)
-    click.echo(f"Revoked {name}.")
+        revoked = revoke_tokens_named(tx, name, ending and ending.removeprefix("…"))
+    for one in revoked:
+        click.echo(f"Revoked {name}, ending in {one.hint}.")

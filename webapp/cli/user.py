@@ -5,6 +5,7 @@ import sys
 import click
 
 from closeout.services import users
+from closeout.services.lockouts import list_lockouts, lockouts_of
 from closeout.services.users import hash_password, random_password
 from closeout.store import Actor
 from closeout.store.tables.services import Role
@@ -36,15 +37,17 @@ def add(name: str, role: str, password_stdin: bool) -> None:
 def list_() -> None:
     """List everybody."""
     with open_store().read() as tx:
+        lockouts = list_lockouts(tx)
         for person in users.list_people(tx):
-            click.echo(f"{person.name}\t{person.role}\t{'disabled' if person.disabled_at else 'enabled'}")
+            locked = "\tlocked out" if lockouts_of(person.name, lockouts) and not person.disabled_at else ""
+            click.echo(f"{person.name}\t{person.role}\t{'disabled' if person.disabled_at else 'enabled'}{locked}")
 
 
 @user.command("password")
 @click.argument("name")
 @_password_option
 def password_(name: str, password_stdin: bool) -> None:
-    """Set a person's password, which logs them out everywhere."""
+    """Set a person's password, which logs them out everywhere and lifts any lockout."""
     password, shown = _password(password_stdin)
     hashed = hash_password(password)
     with open_store().write(Actor.shell()) as tx:
@@ -78,6 +81,15 @@ def enable(name: str) -> None:
     with open_store().write(Actor.shell()) as tx:
         users.enable(tx, users.get_person(tx, name))
     click.echo(f"Enabled {name}.")
+
+
+@user.command()
+@click.argument("name")
+def unlock(name: str) -> None:
+    """Lift the lockout that follows too many wrong passwords."""
+    with open_store().write(Actor.shell()) as tx:
+        was_locked = users.unlock(tx, users.get_person(tx, name))
+    click.echo(f"Unlocked {name}." if was_locked else f"{name} was not locked out.")
 
 
 def _password(from_stdin: bool) -> tuple[str, str]:

@@ -6,22 +6,26 @@ from typing import Any
 from flask import Response, render_template, request, stream_with_context, url_for
 from flask.typing import ResponseReturnValue
 
+from closeout.backoffice.wording.evidence import facts_of
 from closeout.backoffice.wording.labels import ACTIONS, ACTOR_KINDS, reason_of
 from closeout.backoffice.wording.story import sentence
 from closeout.errors import Invalid, NotFound
 from closeout.services.audit import exports
-from closeout.services.audit.chain import Broken
+from closeout.services.audit.chain import COLUMNS, Broken
 from closeout.services.audit.exports import verify_export
-from closeout.services.audit.seals import VERIFY_AUDIT, seal_number_of
+from closeout.services.audit.seals import VERIFY_AUDIT, differs_from_seal, seal_number_of
 from closeout.services.audit.search import AuditFilter, AuditRow, every_row, get_row, search
 from closeout.services.permissions import Permission
 from closeout.services.tasks import get_task, start_task
+from closeout.services.users import spelling_of
 from webapp.pages.shell import actor, csv_response, inputs, page_blueprint, reader, requires, wants_csv
 from webapp.pages.shell.replies import go_to
 from webapp.pages.shell.visitor import now
 from webapp.services import store
 
 bp = page_blueprint("audit")
+
+_CSV_COLUMNS = [name for name in COLUMNS if name != "routine"]
 
 
 @bp.context_processor
@@ -34,7 +38,7 @@ def _words() -> dict[str, object]:
 def index() -> ResponseReturnValue:
     which = _filter()
     if wants_csv():
-        return csv_response("audit", AuditRow._fields[:-1], map(_cells, every_row(store(), which)))
+        return csv_response("audit", _CSV_COLUMNS, map(_cells, every_row(store(), which)))
     with store().read() as tx:
         page = search(tx, which, cursor=inputs.number("cursor"), limit=inputs.PAGE_SIZE)
     actions = {code: reader().translate(words) for code, words in ACTIONS.items()}
@@ -59,8 +63,11 @@ def show(row_id: int) -> ResponseReturnValue:
         if (row := get_row(tx, row_id)) is None:
             raise NotFound("audit_row_not_found", "There is no audit row %(row)s.", row=row_id)
         seal = seal_number_of(tx, row.id)
-    evidence = json.dumps(row.detail, ensure_ascii=False, indent=2) if row.detail else None
-    return render_template("audit/row.html", row=row, seal=seal, evidence=evidence)
+        is_altered = seal is not None and differs_from_seal(tx, row.id, seal)
+    codes = {"action": row.action, "reason": row.reason, "detail": row.detail}
+    stored = json.dumps({**codes, **row.unreadable}, ensure_ascii=False, indent=2)
+    facts = facts_of(reader(), row)
+    return render_template("audit/row.html", row=row, seal=seal, is_altered=is_altered, facts=facts, stored=stored)
 
 
 @bp.get("/audit/export")
@@ -104,8 +111,11 @@ def verify_file() -> ResponseReturnValue:
 
 
 def _filter() -> AuditFilter:
-    return AuditFilter(inputs.text("order"), inputs.text("person"), inputs.text("action"), *inputs.days())
+    with store().read() as tx:
+        person = spelling_of(tx, inputs.text("person"))
+    return AuditFilter(inputs.text("order"), person, inputs.text("action"), *inputs.days())
 
 
 def _cells(row: AuditRow) -> list[object]:
-    return [*row[:-2], row.detail and json.dumps(row.detail, ensure_ascii=False)]
+    values = {**row._asdict(), "detail": row.detail and json.dumps(row.detail, ensure_ascii=False), **row.unreadable}
+    return [values[name] for name in _CSV_COLUMNS]

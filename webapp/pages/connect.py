@@ -39,8 +39,9 @@ def make_token() -> ResponseReturnValue:
 @requires(Permission.ADMINISTER)
 def revoke(token_id: int) -> ResponseReturnValue:
     with store().write(actor()) as tx:
-        revoke_token(tx, token_id)
-    return done(_("The token is revoked."), url_for(".index"))
+        token = revoke_token(tx, token_id)
+    words = _("The token %(name)s, ending in %(hint)s, was revoked.", name=token.name, hint=token.hint)
+    return done(words, url_for(".index"))
 
 
 @bp.post("/connect/test")

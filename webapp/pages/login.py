@@ -4,13 +4,15 @@ from flask import render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 
 from closeout.errors import Invalid, Refusal
-from closeout.services.logins import TooManyTries, log_in, log_out
+from closeout.services.lockouts import TooManyTries
+from closeout.services.logins import check_password, log_in, log_out
 from closeout.services.permissions import Permission
 from closeout.services.users import CODE_FILE, add_first_admin, anybody
 from webapp.pages.shell import _, actor, done, page_blueprint, public, reader, requires
+from webapp.pages.shell.failures import show_failure
 from webapp.pages.shell.replies import go_to, local_url
-from webapp.pages.shell.visitor import SESSION_SECRET, address
-from webapp.services import status_of, store
+from webapp.pages.shell.visitor import SESSION_SECRET, address, visitor
+from webapp.services import Forbidden, status_of, store
 
 bp = page_blueprint("login")
 
@@ -18,18 +20,31 @@ bp = page_blueprint("login")
 @bp.get("/login")
 @public
 def form() -> ResponseReturnValue:
-    return render_template("people/login.html", is_set_up=_is_set_up())
+    return _form()
 
 
 @bp.post("/login")
 @public
 def enter() -> ResponseReturnValue:
+    name, password = _typed_name(), request.form.get("password", "")
     try:
-        start_session(request.form.get("username", ""), request.form.get("password", ""))
+        if _is_logged_in_as(name):  # a new session would make the forms in their other tabs stale
+            check_password(store(), name, password, address())
+        else:
+            start_session(name, password)
     except (Invalid, TooManyTries) as refusal:
-        status = 429 if isinstance(refusal, TooManyTries) else 401
-        return render_template("people/login.html", is_set_up=_is_set_up(), error=_worded(refusal)), status
+        return _form(_worded(refusal)), 429 if isinstance(refusal, TooManyTries) else 401
     return go_to(local_url(request.values.get("next")))
+
+
+@bp.errorhandler(Forbidden)
+def stale_form(refusal: Forbidden) -> ResponseReturnValue:
+    """Answer a login form that was open while another tab logged in or out. Its password is not looked at."""
+    if request.endpoint != "login.enter" or not (request.form.get("csrf_token") and _typed_name()):
+        return show_failure(refusal)
+    if _is_logged_in_as(_typed_name()):
+        return go_to(local_url(request.values.get("next")))
+    return _form(_("This page was out of date, so you were not logged in. Enter your password once more."))
 
 
 @bp.post("/logout")
@@ -64,6 +79,18 @@ def start_session(name: str, password: str) -> None:
     session.clear()  # this also drops the CSRF token, which somebody else may have seen
     session[SESSION_SECRET] = secret
     session.permanent = True
+
+
+def _form(error: str | None = None) -> str:
+    return render_template("people/login.html", is_set_up=_is_set_up(), error=error)
+
+
+def _typed_name() -> str:
+    return request.form.get("username", "").strip()
+
+
+def _is_logged_in_as(name: str) -> bool:
+    return (person := visitor()) is not None and person.is_named(name)
 
 
 def _is_set_up() -> bool:

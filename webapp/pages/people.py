@@ -4,6 +4,7 @@ from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from closeout.services import users
+from closeout.services.lockouts import list_lockouts, lockouts_of
 from closeout.services.permissions import Permission
 from closeout.services.users import hash_password
 from closeout.store import Tx
@@ -20,10 +21,10 @@ _COLUMNS = ("name", "role", "created_at", "last_login_at", "disabled_at")
 @requires(Permission.ADMINISTER)
 def index() -> ResponseReturnValue:
     with store().read() as tx:
-        people = users.list_people(tx)
+        people, lockouts = users.list_people(tx), list_lockouts(tx)
     if wants_csv():
         return csv_response("people", _COLUMNS, ([getattr(person, name) for name in _COLUMNS] for person in people))
-    return render_template("people/list.html", people=people)
+    return render_template("people/list.html", people=people, lockouts=lockouts, lockouts_of=lockouts_of)
 
 
 @bp.post("/people")
@@ -51,6 +52,16 @@ def reset_password() -> ResponseReturnValue:
     with store().write(actor()) as tx:
         users.set_password(tx, person := _named(tx), hashed)
     return done(_("%(name)s has a new password, and is logged out everywhere.", name=person.name), url_for(".index"))
+
+
+@bp.post("/people/unlock")
+@requires(Permission.ADMINISTER)
+def unlock() -> ResponseReturnValue:
+    with store().write(actor()) as tx:
+        was_locked = users.unlock(tx, person := _named(tx))
+    if not was_locked:
+        return done(_("%(name)s was not locked out.", name=person.name), url_for(".index"), tone="info")
+    return done(_("The lockout of %(name)s was lifted.", name=person.name), url_for(".index"))
 
 
 @bp.post("/people/disable")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 
 from closeout.backoffice.wording.labels import RESOLUTIONS, STATES
-from closeout.errors import Conflict, Invalid, Refusal
+from closeout.errors import Conflict, Invalid, label_of
 from closeout.money import format_money
 from closeout.movements import Kind
 from closeout.orders.case_kinds import KINDS
@@ -215,7 +215,7 @@ def _staleness(decision: Decision, case: Case, order: Order | None) -> Conflict 
             "stale_version",
             "Nothing was done: case %(case)s has been resolved since you saw it, by %(who)s: %(resolution)s.",
             case=case.id,
-            resolution=_words(RESOLUTIONS, case.resolution),
+            resolution=label_of(RESOLUTIONS, case.resolution),
             who=case.resolved_by,
         )
     if case.version != decision.case_version:
@@ -235,13 +235,8 @@ def _staleness(decision: Decision, case: Case, order: Order | None) -> Conflict 
             "Nothing was done: order %(order_no)s has changed since you saw it."
             " Its state is now “%(state)s”, with %(paid)s paid and %(refunded)s refunded.",
             order_no=order.order_no,
-            state=_words(STATES, order.state),
+            state=label_of(STATES, order.state),
             paid=format_money(order.paid_minor, order.currency),
             refunded=format_money(order.refunded_minor, order.currency),
         )
     return None
-
-
-def _words(labels: Mapping[str, str], code: str) -> Refusal:
-    """Wrap a code's label in a Refusal, because such a parameter is translated along with its sentence."""
-    return Refusal(code, labels.get(code, code))

@@ -9,9 +9,11 @@ from closeout.orders.case_kinds import KINDS
 from closeout.orders.pauses import EVERYTHING
 from closeout.reconcile.labels import HOLD_CAUSES, PAYOUT_STATUSES
 from closeout.services.audit.search import AuditRow
+from closeout.services.permissions import Permission
 from closeout.shop.delivery import webhooks
 from closeout.shop.delivery.held_events import STALE_BECAUSE
 from closeout.shop.sources.shards import SENTENCES
+from closeout.store import ActorKind
 from closeout.timeouts.inquiries.breaker import PAUSE_REASONS
 from closeout.timeouts.inquiries.inquiry import WAITING
 from closeout.timeouts.inquiries.merchant import EVIDENCE
@@ -258,6 +260,7 @@ ACTIONS = {
     "person.role_changed": N_("Role changed"),
     "person.password_changed": N_("Password changed"),
     "person.disabled": N_("Person disabled"),
+    "person.unlocked": N_("Lockout lifted"),
     "person.enabled": N_("Person enabled"),
     "token.created": N_("Token created"),
     "token.revoked": N_("Token revoked"),
@@ -275,7 +278,30 @@ ACTOR_KINDS = {
     "shell": N_("command line"),
 }
 
+# The parts of Closeout that act by themselves. A backend and a source go by their own names.
+_SYSTEM_ACTORS = {
+    **dict.fromkeys(("login", "setup", "demo", "web", "arming", "catch_up", "clock", "drain", "holds"), "Closeout"),
+    "gateway": N_("the gateway"),
+    "shop": N_("the shop"),
+    "reconcile": N_("reconciliation"),
+    "reports": N_("reporting"),
+    "retention": N_("retention"),
+    "settings": N_("the settings"),
+}
+
+_PERMISSIONS: dict[str, str] = {
+    Permission.CHANGE_ORDERS: N_("Their role may not change orders"),
+    Permission.PAUSE_CLOSING: N_("Their role may not pause or resume closing"),
+    Permission.RECONCILE: N_("Their role may not reconcile"),
+    Permission.WORK_CASES: N_("Their role may not work cases"),
+    Permission.SKIP_GATEWAY: N_("Only an admin may skip a gateway"),
+    Permission.ADMINISTER: N_("Only an admin may do that"),
+}
+
 _OTHER_REASONS = {
+    "gateway_discount": N_("The gateway gave a discount"),
+    "gateway_extras": N_("The gateway added shipping or tax"),
+    "terms": N_("The shop changed the order"),
     "late_payment": N_("Late payment"),
     "receipt_timeout": N_("Receipt not confirmed in time"),
     "pay_on_delivery": N_("Pay on delivery"),
@@ -296,6 +322,7 @@ _OTHER_REASONS = {
     "processing": N_("Payment in progress"),
     "not_found": N_("Unknown to the gateway"),
     "wrong_password": N_("Wrong password"),
+    "disabled": N_("Disabled"),
     "unknown_name": N_("Unknown name"),
     "too_many_tries": N_("Too many tries"),
 }
@@ -304,5 +331,16 @@ _REASONS |= PAYOUT_STATUSES
 
 
 def reason_of(reader: Reader, row: AuditRow) -> str:
-    """Return an audit row's reason in words, or its code if it has no label."""
+    """Return an audit row's reason in words, or its code if it has no label. It is empty if it would add nothing."""
+    match row.action:
+        case "access.refused":
+            return reader.label(_PERMISSIONS, row.reason)
+        case "closing.paused":
+            return "" if row.reason == "person" else pause_reason(reader, row.reason or "", row.detail or {})
+        case "case.acted" | "login.ended" | "run.failed":  # its sentence says it, or the run's page
+            return ""
     return reader.label(_REASONS, row.reason) if row.reason in _REASONS else cause_of(reader, row.reason, row.detail)
+
+
+def actor_of(reader: Reader, row: AuditRow) -> str:
+    return reader.label(_SYSTEM_ACTORS, row.actor) if row.actor_kind == ActorKind.SYSTEM else row.actor

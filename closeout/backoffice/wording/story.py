@@ -1,24 +1,17 @@
-"""An order's audit rows as plain sentences."""
+"""Audit rows as plain sentences. Those about no order are in `administration`."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from closeout.backoffice.wording.labels import (
-    ACTIONS,
-    CASE_KINDS,
-    EVENTS,
-    MOVEMENTS,
-    RESOLUTIONS,
-    ROUTES,
-    STATES,
-    cause_of,
-)
+from closeout.backoffice.wording import administration
+from closeout.backoffice.wording.evidence import detail_in_words, instant_of
+from closeout.backoffice.wording.labels import ACTIONS, RESOLUTIONS, ROUTES, STATES, cause_of
 from closeout.backoffice.wording.reader import Reader
 from closeout.language import N_
-from closeout.money import format_money
 from closeout.services.audit.search import AuditRow
 
 # Keyed by "action:reason", or else by action. Placeholders are filled from the row's detail, and by `_places`.
 _SENTENCES = {
+    **administration.SENTENCES,
     "order.created": N_("The order was created."),
     "order.created:import": N_("The order was imported from a file."),
     "order.created:source": N_("The order was read from the shop's database."),
@@ -55,6 +48,8 @@ _SENTENCES = {
     "order.amended": N_("The amount was changed to %(amount)s."),
     "order.amended:gateway_extras": N_("The gateway added shipping or tax, so the amount is now %(amount)s."),
     "order.amended:gateway_discount": N_("The gateway gave a discount, so the amount is now %(amount)s."),
+    "order.mirrored": N_("The shop's database showed the order as “%(after)s”, and Closeout followed it."),
+    "order.mirrored:terms": N_("The order's details changed in the shop's database, and Closeout followed them."),
     "order.retried": N_("A retry was asked for."),
     "order.reopen_requested": N_("The shop was asked whether the order can be reopened."),
     "order.reopen_requested:late_payment": N_(
@@ -116,37 +111,62 @@ _SENTENCES = {
     "case.opened": N_("A case was opened: %(case_kind)s."),
     "case.revised": N_("A case changed (%(case_kind)s): it is now for %(amount)s."),
     "case.reopened": N_("A case was reopened: %(case_kind)s."),
-    "statement.imported": N_("%(file)s was imported for the account %(account)s, as statement %(statement)s."),
-    "statement.withdrawn": N_("Statement %(statement)s (%(file)s) of the account %(account)s was withdrawn."),
-    "run.held": N_("Run %(run)s was held, and changed nothing."),
+    "case.noted": N_("A note was added to case %(case)s."),
+    "case.assigned": N_("Case %(case)s was given to %(owner)s."),
+    "case.assigned:nobody": N_("Case %(case)s was left with no owner."),
+    "case.acted:accept": N_("Case %(case)s (%(kind)s) was accepted as it is."),
+    "case.acted:accept_lines": N_("Some lines of case %(case)s (%(kind)s) were accepted as they are."),
+    "case.acted:force_close": N_("In case %(case)s (%(kind)s), it was decided to force the close."),
+    "case.acted:reopen": N_("In case %(case)s (%(kind)s), it was decided to reopen the order."),
+    "case.acted:release": N_("In case %(case)s (%(kind)s), it was decided to release the hold."),
+    "case.acted:write_off": N_("In case %(case)s (%(kind)s), it was decided to write off the shortfall."),
+    "case.acted:make_pending": N_("In case %(case)s (%(kind)s), it was decided to make the order pending again."),
+    "case.acted:link": N_("In case %(case)s (%(kind)s), money was linked to order %(order_no)s."),
+    "case.acted:refund": N_("In case %(case)s (%(kind)s), a refund of %(amount)s was recorded."),
+    "case.acted:match": N_("In case %(case)s (%(kind)s), the payout was matched with a credit."),
+    "case.acted:reopen_case": N_("The decision on case %(case)s (%(kind)s) was taken back."),
     "case.resolved": N_("A case ended (%(case_kind)s): %(resolution)s."),
 }
 
 
 def sentence(reader: Reader, row: AuditRow) -> str:
     """Return an audit row as a sentence, or as its action's short label if it has no sentence."""
-    template = _SENTENCES.get(f"{row.action}:{row.reason}") or _SENTENCES.get(row.action)
+    if row.unreadable:
+        return reader.say(N_("%(action)s. This audit row is damaged."), {"action": reader.label(ACTIONS, row.action)})
+    template = _SENTENCES.get(f"{row.action}:{_variant(row)}") or _SENTENCES.get(row.action)
     return reader.say(template, _places(reader, row)) if template else reader.label(ACTIONS, row.action)
 
 
-def _places(reader: Reader, row: AuditRow) -> dict[str, object]:
+def _variant(row: AuditRow) -> str | None:
+    """Return the row's reason, or a finer one where its detail changes what there is to say."""
     detail = row.detail or {}
-    amount_minor, currency = detail.get("amount_minor"), detail.get("currency")
-    deadline: datetime = row.deadline or row.at
-    due = datetime.fromisoformat(detail["due"]) if isinstance(detail.get("due"), str) else row.at
-    return detail | {
+    if row.action == "case.assigned" and not detail.get("owner"):
+        return "nobody"
+    if row.reason == "too_many_tries" and detail.get("name") == "?":
+        return "unknown_name"
+    return "accept_lines" if row.reason == "accept" and "entries" in detail else row.reason
+
+
+def _places(reader: Reader, row: AuditRow) -> dict[str, object]:
+    detail, words = row.detail or {}, detail_in_words(reader, row)
+    deadline, due = row.deadline or row.at, instant_of(detail.get("due")) or row.at
+    seconds = detail.get("remind_before_seconds")
+    remind_before = timedelta(seconds=seconds if isinstance(seconds, int | float) and 0 < seconds < 1e10 else 0)
+    return {
+        **words,
+        "actor": row.actor,
+        "after": reader.label(STATES, row.after),
         "after_due": reader.span(row.at - due),
-        "due": reader.time(due),
-        "left": reader.span(due - row.at + timedelta(seconds=detail.get("remind_before_seconds", 0))),
-        "state": reader.label(STATES, row.reason),
-        "amount": format_money(amount_minor, currency) if amount_minor is not None and currency else "–",
-        "case_kind": reader.label(CASE_KINDS, detail.get("kind")),
+        "amount": words.get("amount_minor", "–"),
+        "case_kind": words.get("kind", ""),
         "cause": cause_of(reader, row.reason, detail),
         "deadline": reader.time(deadline),
+        "due": reader.time(due),
         "late": reader.span(row.at - deadline),
-        "movement": reader.label(MOVEMENTS, detail.get("kind")),
+        "left": reader.span(due - row.at + remind_before),
+        "movement": words.get("kind", ""),
+        "period": words.get("day") or f"{words.get('from')} – {words.get('to')}",
         "resolution": reader.label(RESOLUTIONS, row.reason),
         "route": reader.label(ROUTES, row.reason),
-        "was": format_money(detail["was"], currency) if isinstance(detail.get("was"), int) and currency else "–",
-        "type": reader.label(EVENTS, detail.get("type")),
+        "state": reader.label(STATES, row.reason),
     }

@@ -6,12 +6,11 @@ can take too long for a request.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
-from sqlalchemy import ColumnElement, func, select, type_coerce
-from sqlalchemy.types import NullType
+from sqlalchemy import ColumnElement, func, select
 
-from closeout.services.audit.chain import COLUMNS, START, Checker, Head, Range, Seal, Stored, Verification, seal_after
+from closeout.services.audit.chain import START, Checker, Head, Range, Seal, Stored, Verification, row_hash, seal_after
+from closeout.services.audit.search import STORED
 from closeout.services.tasks import Progress, Task
 from closeout.store import Actor, Store, Tx
 from closeout.store.facts import read_fact, write_fact
@@ -59,8 +58,8 @@ def current_head(tx: Tx) -> Head:
 
 def stored_rows(tx: Tx, *conditions: ColumnElement[bool], limit: int) -> list[Stored]:
     """Return rows in id order, with their values exactly as stored, since a conversion could hide a change."""
-    columns: list[ColumnElement[Any]] = [type_coerce(audit.c[name], NullType()) for name in COLUMNS]
-    columns[-1] = StoredFlag(audit.c.routine)  # the same on every database, so that a log can move between them
+    # The flag is read the same on every database, so that a log can move between them.
+    columns = (STORED | {"routine": StoredFlag(audit.c.routine)}).values()
     return list(tx.conn.execute(select(*columns).where(*conditions).order_by(audit.c.id).limit(limit)).all())
 
 
@@ -87,6 +86,13 @@ def seal_number_of(tx: Tx, row_id: int) -> int | None:
     covering = select(seals.c.number).where(seals.c.last_id >= row_id).order_by(seals.c.last_id).limit(1)
     number: int | None = tx.conn.scalar(covering)
     return number
+
+
+def differs_from_seal(tx: Tx, row_id: int, seal_number: int) -> bool:
+    """Return whether a row is not as its seal has it. Only `verify` shows that the seal itself can be trusted."""
+    covering = Seal(*tx.conn.execute(select(seals).where(seals.c.number == seal_number)).one())
+    sealed = covering.row_hashes().get(row_id) if covering.is_whole() else None
+    return any(row_hash(row) != sealed for row in stored_rows(tx, audit.c.id == row_id, limit=1))
 
 
 def stored_seals(store: Store, after_number: int = 0) -> Iterator[Seal]:

@@ -1,13 +1,16 @@
 """Finding audit rows by order, person, action and time, newest first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, func, literal, select, text, tuple_
+from pydantic_core import from_json
+from sqlalchemy import ColumnElement, Row, func, literal, select, text, tuple_, type_coerce
+from sqlalchemy.types import NullType
 
-from closeout.clock import rfc3339
+from closeout.clock import EPOCH, from_ms, rfc3339
+from closeout.services.audit.chain import COLUMNS
 from closeout.services.audit.log import ROUTINE_ACTIONS
 from closeout.store import ActorKind, Store, Tx
 from closeout.store.sql import has_id
@@ -19,6 +22,11 @@ SCAN_ROWS = 100_000
 # Spelt as in the partial indexes: SQLite uses one only for the very same words.
 _NOT_ROUTINE = text("NOT routine")
 _HUMAN = audit.c.actor_kind.in_([ActorKind.PERSON.value, ActorKind.SHELL.value])
+
+# Unconverted, since a conversion could hide a change, or fail on a damaged row.
+STORED: dict[str, ColumnElement[Any]] = {name: type_coerce(audit.c[name], NullType()) for name in COLUMNS}
+_SELECT_ROWS = select(*STORED.values())
+_SELECT_POSITION = select(STORED["at"], audit.c.id)
 
 
 class AuditRow(NamedTuple):
@@ -36,6 +44,7 @@ class AuditRow(NamedTuple):
     reason: str | None
     detail: dict[str, Any] | None
     routine: bool
+    unreadable: Mapping[str, str]  # what each damaged column holds. Its field has a blank value instead
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +87,10 @@ class AuditPage(NamedTuple):
 def search(tx: Tx, which: AuditFilter, *, cursor: int | None = None, limit: int) -> AuditPage:
     if not which.has_own_index:
         return _by_time(tx, which, cursor, limit)
-    query = select(audit).where(*which.subject_conditions(), *which.time_conditions(by_index=False))
+    query = _SELECT_ROWS.where(*which.subject_conditions(), *which.time_conditions(by_index=False))
     if cursor is not None:
         query = query.where(audit.c.id < cursor)
-    rows = [AuditRow(*row) for row in tx.conn.execute(query.order_by(audit.c.id.desc()).limit(limit + 1))]
+    rows = [_read(row) for row in tx.conn.execute(query.order_by(audit.c.id.desc()).limit(limit + 1))]
     return AuditPage(rows[:limit], rows[limit - 1].id if len(rows) > limit else None)
 
 
@@ -96,28 +105,62 @@ def every_row(store: Store, which: AuditFilter) -> Iterator[AuditRow]:
 
 
 def get_row(tx: Tx, row_id: int) -> AuditRow | None:
-    row = tx.conn.execute(select(audit).where(has_id(audit, row_id))).first()
-    return AuditRow(*row) if row else None
+    row = tx.conn.execute(_SELECT_ROWS.where(has_id(audit, row_id))).first()
+    return _read(row) if row else None
 
 
 def _by_time(tx: Tx, which: AuditFilter, cursor: int | None, limit: int) -> AuditPage:
     position, newest_first = tuple_(audit.c.at, audit.c.id), (audit.c.at.desc(), audit.c.id.desc())
     span = which.time_conditions(by_index=True)
     if cursor is not None:
-        if (last := get_row(tx, cursor)) is None:
+        if (last := tx.conn.execute(_SELECT_POSITION.where(has_id(audit, cursor))).first()) is None:
             return AuditPage([], None)
         # The last row lay before `until`. Given both ends, SQLite would start from the wider one.
         span = AuditFilter(since=which.since).time_conditions(by_index=True)
-        span.append(position < _position_of(last.at, last.id))
+        span.append(position < _position_of(*last))
     stop = None
     if which.action is not None:
-        edge = select(audit.c.at, audit.c.id).where(*span).order_by(*newest_first).offset(SCAN_ROWS).limit(1)
+        edge = _SELECT_POSITION.where(*span).order_by(*newest_first).offset(SCAN_ROWS).limit(1)
         if stop := tx.conn.execute(edge).first():
             span.insert(0, position >= _position_of(*stop))
-    query = select(audit).where(*span, *which.subject_conditions()).order_by(*newest_first).limit(limit + 1)
-    rows = [AuditRow(*row) for row in tx.conn.execute(query)]
+    query = _SELECT_ROWS.where(*span, *which.subject_conditions()).order_by(*newest_first).limit(limit + 1)
+    rows = [_read(row) for row in tx.conn.execute(query)]
     return AuditPage(rows[:limit], rows[limit - 1].id if len(rows) > limit else stop.id if stop else None)
 
 
-def _position_of(at: datetime, row_id: int) -> ColumnElement[Any]:
-    return tuple_(literal(at, audit.c.at.type), literal(row_id, audit.c.id.type))
+def _position_of(stored_at: object, row_id: int) -> ColumnElement[Any]:
+    return tuple_(literal(stored_at), literal(row_id, audit.c.id.type))
+
+
+def _read(stored: Row[*tuple[Any, ...]]) -> AuditRow:
+    """Convert a stored row. A damaged one must still be shown, so it is read as far as it can be."""
+    values, unreadable = dict(zip(COLUMNS, stored, strict=True)), {}
+    for name, value in values.items():
+        try:
+            values[name] = None if value is None else _CONVERSIONS.get(name, _text)(value)
+        except (TypeError, ValueError, OverflowError):
+            values[name], unreadable[name] = _BLANKS.get(name), str(value)
+    return AuditRow(**values, unreadable=unreadable)
+
+
+def _text(stored: object) -> str:
+    if not isinstance(stored, str):
+        raise TypeError
+    return stored
+
+
+def _detail(stored: str) -> dict[str, Any]:
+    if not isinstance(detail := from_json(stored), dict):
+        raise TypeError
+    return detail
+
+
+_CONVERSIONS: dict[str, Callable[[Any], object]] = {
+    "id": int,
+    "at": from_ms,
+    "actor_kind": lambda stored: ActorKind(stored).value,
+    "deadline": from_ms,
+    "detail": _detail,
+    "routine": bool,
+}
+_BLANKS = {"at": EPOCH, "actor": "?", "actor_kind": ActorKind.SYSTEM.value, "action": "?"}

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import select
 
 from closeout.errors import Unavailable
-from closeout.services.logins import TRIES_PER_NAME_AND_ADDRESS
+from closeout.services.lockouts import TRIES_PER_NAME_AND_ADDRESS
 from closeout.services.users import CODE_FILE, KEY_FILE
 from closeout.settings import settings_from
 from closeout.store import Store

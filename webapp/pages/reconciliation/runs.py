@@ -1,6 +1,6 @@
 """The list of runs, and one run with its findings."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
@@ -31,8 +31,9 @@ from closeout.reconcile.statements import withdrawn_among
 from closeout.services.permissions import Permission
 from closeout.store import Tx
 from webapp.pages.reconciliation.blueprint import account_names, bp, today
-from webapp.pages.shell import csv_response, inputs, requires, wants_csv
+from webapp.pages.shell import csv_response, inputs, reader, requires, wants_csv
 from webapp.pages.shell.replies import every_row, page_of
+from webapp.pages.shell.visitor import now
 from webapp.services import store
 
 _RECENT_DAYS = 21
@@ -76,8 +77,14 @@ def index() -> ResponseReturnValue:
         busy=any(run.status in UNFINISHED for run in found),
         filtered=any((status, trigger, account, day)),
         accounts=account_names(),
-        nightly_at=f"{store().settings.reconcile.at:%H:%M} {store().settings.timezone}",
+        nightly_at=f"{reader().local(_next_nightly()):%H:%M} {reader().zone}",
     )
+
+
+def _next_nightly() -> datetime:
+    settings = store().settings
+    todays = datetime.combine(today(), settings.reconcile.at, settings.timezone)
+    return todays if todays > now() else todays + timedelta(days=1)
 
 
 @bp.get("/reconciliation/runs/<id:run_id>")
