@@ -45,8 +45,8 @@ def alarm_terms(policy: Policy) -> dict[str, Any] | None:
 
 
 def can_be_reminded(order: Order, now: datetime) -> bool:
-    """Return whether an order is unpaid and on its timer, with time left to pay."""
-    is_unpaid = order.state == State.PENDING and order.paid_minor < order.amount_minor
+    """Return whether an order is unpaid and on its timer, with time left to pay. One paid on delivery never is."""
+    is_unpaid = order.state == State.PENDING and order.paid_minor < order.amount_minor and not order.pay_on_delivery
     return is_unpaid and order.due_at is not None and order.deadline is not None and now < order.deadline
 
 

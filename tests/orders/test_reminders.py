@@ -7,6 +7,7 @@ from closeout.orders import actions
 from closeout.orders.pauses import EVERYTHING, pause, resume
 from closeout.settings import settings_from
 from closeout.store import Actor
+from closeout.timers.arming import ALARM_KEYS
 
 OPS = Actor.person("ops")
 POLICIES = {"default": {"remind_before": ["2m", "10m"], "grace": "30s"}, "plain": {}}
@@ -72,6 +73,11 @@ def test_an_order_that_is_partly_paid_is_reminded(world, after):
     assert after(minutes=20) == [10]
 
 
+def test_a_buyer_who_pays_on_delivery_is_not_reminded(world, after):
+    world.place("COD", seconds=1800, pay_on_delivery=True)
+    assert after("COD", minutes=20) == []
+
+
 def test_reminders_follow_an_extension(world, after, clock):
     assert after(minutes=28) == [2]
     world.do(actions.extend, "A1", clock.now + timedelta(minutes=15))
@@ -125,7 +131,7 @@ def test_an_order_with_no_alarms_costs_no_statement_for_them(world, clock):
     world.place("cancelled", policy="plain")
     world.do(actions.cancel, "cancelled")
     assert any("INSERT INTO events" in sql for sql in statements)
-    assert not [sql for sql in statements if "alarm_at=" in sql or "alarm_at IS NOT NULL" in sql]
+    assert not [sql for sql in statements if "alarm_at=" in sql or f"+ {ALARM_KEYS}" in sql]
     world.pay("A1")
     assert [sql for sql in statements if "alarm_at=" in sql]
 
