@@ -98,12 +98,11 @@ GUARDS = {
 def test_the_simulation_notices_when_a_guard_is_taken_out(make_world, clock, monkeypatch, symptom):
     monkeypatch.setattr(closing, "_ending", functools.cache(closing._ending.__wrapped__))  # with nothing kept yet
     for function, guard, without in GUARDS[symptom]:
-        source, scope = (
-            textwrap.dedent(inspect.getsource(function)).removeprefix("@cache\n"),
-            dict(function.__globals__),
-        )
+        source = textwrap.dedent(inspect.getsource(function)).removeprefix("@cache\n")
+        scope = dict(function.__globals__)
         assert guard in source
         exec(source.replace(guard, without), scope)
         monkeypatch.setattr(function, "__code__", scope[function.__name__].__code__)
     with pytest.raises(AssertionError, match=symptom):
-        simulate(make_world, clock, seed=5, steps=3000)  # any will do in the end; this one is quick
+        # Any seed will do in the end; these are quick.
+        simulate(make_world, clock, seed=11 if "stock" in symptom else 3, steps=3000)
