@@ -60,6 +60,19 @@ def test_a_carts_line_matches_shares_under_the_shops_own_ids(books, ids, line_fi
     assert_paid_once(books)
 
 
+def test_a_carts_payment_that_a_person_moves_takes_the_shops_shares_with_it(books):
+    place(books, attempts=[NewAttempt("default", "CART7")])
+    books.place("OTHER", 10000)
+    report(books, "C2", "shop-2")
+    books.reconcile(paid("CART7", 10000, "bank-1"))
+    with books.store.write(FINANCE) as tx:
+        allocate(tx, find_entries(tx)[0].transaction_id, [Share("OTHER", 10000)], "It was for another order")
+    assert (totals(books), books.order("OTHER").paid_minor) == ([(0, 0), (0, 0)], 10000)
+    with books.store.write(FINANCE) as tx:
+        unlink(tx, find_entries(tx)[0].transaction_id, "It was the cart's after all")
+    assert (totals(books), books.order("OTHER").paid_minor) == ([(3000, 0), (7000, 0)], 0)
+
+
 @pytest.mark.parametrize("text", ["C1 C2", "C2,C1", "Orders C1+C2, thank you", "订单C1、C2"])
 def test_a_line_that_names_several_orders_pays_them(books, text):
     place(books)

@@ -13,7 +13,7 @@ from closeout.money import format_money
 from closeout.movements import Kind, Movement, Route
 from closeout.names import MAX_REFERENCE_LENGTH, checked_name
 from closeout.orders.ledger.entries import Entry, find_entries, names_of, of_transactions
-from closeout.orders.ledger.records import ManualAllocation, ManualMatch, Record, Share
+from closeout.orders.ledger.records import ManualAllocation, ManualMatch, MatchedBy, Record, Share
 from closeout.orders.ledger.storage import with_records
 from closeout.orders.model import get_order, order_to_change
 from closeout.orders.payments import Edit, Match, Recorded, recompute_money, record_money
@@ -68,6 +68,9 @@ def decide_allocations(tx: Tx, shares: Mapping[int, Sequence[Share]], note: str)
     numbers = {get_order(tx, share.order_no).order_no for listed in shares.values() for share in listed}
 
     def edit(records: list[Record]) -> list[Record]:
+        combined = {record.transaction_id for record in records if record.rule == MatchedBy.SHARE}
+        for transaction_id in combined.intersection(shares):
+            _keep_together(tx, [record for record in records if record.transaction_id == transaction_id])
         for record in records:
             if record.transaction_id in shares:
                 record.decision = ManualAllocation(tuple(shares[record.transaction_id]), tx.actor.name)
@@ -82,14 +85,13 @@ def unlink(tx: Tx, transaction_id: int, note: str) -> None:
     was_decided = any(record.decision for record in rows[0].records)
     if not was_decided and all(row.unclaimed_case_id or row.is_payout for row in rows):
         raise Conflict("not_allocated", "This money belongs to no order, so there is no link to undo.")
-    pin = _new_pin(tx)
 
     def edit(records: list[Record]) -> list[Record]:
         own = [record for record in records if record.transaction_id == transaction_id]
         for record in own:
             record.decision = None if was_decided else ManualAllocation((), tx.actor.name)
-            if not was_decided and len(own) > 1:  # pin them, as they may have matched only by their order
-                record.pin = record.pin or next((one.pin for one in own if one.pin), pin)
+        if not was_decided and len(own) > 1:
+            _keep_together(tx, own)
         return records
 
     _correct(tx, "money.unlinked", [transaction_id], edit, note)
@@ -178,6 +180,13 @@ def void(tx: Tx, transaction_id: int, note: str) -> None:
         return [one for one in records if (one.transaction_id, one.route) != (transaction_id, Route.PERSON)]
 
     _correct(tx, "money.voided", [transaction_id], edit, note)
+
+
+def _keep_together(tx: Tx, records: Sequence[Record]) -> None:
+    """Pin the records of a transaction that is about to leave its orders, as only those may have matched them."""
+    pin = next((record.pin for record in records if record.pin), None) or _new_pin(tx)
+    for record in records:
+        record.pin = record.pin or pin
 
 
 def _new_pin(tx: Tx) -> ManualMatch:
