@@ -20,7 +20,7 @@ from closeout.store.writes import insert_new, update_and_read
 
 
 class CaseKind(StrEnum):
-    """The kinds of case, by their stored names. `orders/case_kinds.py` defines each."""
+    """The kinds of case, by their stored names. `orders/case_kinds/` defines each."""
 
     REFUND_DUE = "refund_due"
     PAID_BUT_CLOSED = "paid_but_closed"
