@@ -21,6 +21,7 @@ from closeout.backoffice.reports.sections import (
     SECTIONS,
     SETTLEMENT,
     WRITE_OFFS,
+    WRONG_FEES,
     Column,
     ColumnType,
     ReportSection,
@@ -155,6 +156,8 @@ def summary_lines(document: Document) -> list[str]:
             lines.append(say(message, amounts=", ".join(format_money(minor, one) for one, minor in sums.items())))
     if wrong := sum(status in (PayoutStatus.DIFFERS, PayoutStatus.MISSING) for status in _payout_statuses(document)):
         lines.append(say(N_("Payouts that differ or are missing: %(count)s."), count=f"{wrong:,}"))
+    if wrong := sum(count for _, _, _, _, _, count, *_ in document.stored(WRONG_FEES)):
+        lines.append(say(N_("Fees off the agreed rate: %(count)s."), count=f"{wrong:,}"))
     return [*lines, *signature_lines(document)]
 
 

@@ -26,7 +26,7 @@ from closeout.backoffice.reports.figures import (
 )
 from closeout.backoffice.reports.money import Differences, PeriodMoney
 from closeout.backoffice.reports.open_cases import OpenCases
-from closeout.backoffice.reports.settlement import payout_rows, settlement_rows
+from closeout.backoffice.reports.settlement import payout_rows, settlement_rows, wrong_fee_rows
 from closeout.backoffice.reports.sign_offs import SignOff, standing_sign_off
 from closeout.reconcile.coverage import Cover, Span, covered
 from closeout.reconcile.statements import ImportedStatement
@@ -64,6 +64,8 @@ def _gather(store: Store, period: Period, sign_off: SignOff | None, draft: Draft
         draft.add(sections.CHANGES, changes_since(store, sign_off))
     figures = draft.fingerprint
 
+    with store.read() as tx:
+        draft.add(sections.WRONG_FEES, wrong_fee_rows(tx, statement_ids))
     cases = OpenCases(store)
     draft.add(sections.CASES, cases.rows())
     draft.add(sections.CASE_TOTALS, cases.totals())

@@ -160,6 +160,16 @@ PAYOUTS = ReportSection(
     ),
     note=N_("The difference is what reached the bank less what was paid out."),
 )
+WRONG_FEES = ReportSection(
+    "wrong_fees",
+    N_("Fees off the agreed rate"),
+    (
+        *(_ACCOUNT, _CURRENCY, _count(N_("Case")), _ORDER, Column(N_("Id or file"), width=32), _count(N_("Lines"))),
+        *(Column(N_("Agreed rate")), _money(N_("Agreed fee")), _money(N_("Fee")), _DIFFERENCE),
+        Column(N_("Status"), ColumnType.CODE, labels={"open": N_("Not decided"), **labels.RESOLUTIONS}),
+    ),
+    note=N_("Those that are open or accepted, in the statements that this report draws on."),
+)
 ORDERS = ReportSection(
     "orders",
     N_("Orders"),
@@ -245,7 +255,7 @@ CASES = ReportSection(
     ),
 )
 SECTIONS = (
-    *(CHANGES, BALANCE, MONEY, SETTLEMENT, PAYOUTS, ORDERS, STATEMENTS, COVERAGE),
+    *(CHANGES, BALANCE, MONEY, SETTLEMENT, PAYOUTS, WRONG_FEES, ORDERS, STATEMENTS, COVERAGE),
     *(CAUSES, DIFFERENCES, FIXES, WRITE_OFFS, CASE_TOTALS, CASES),
 )
 
