@@ -91,8 +91,7 @@ def main(argv=None):
                 whole, tenth = (measure(server, count) for count in (options.lines, options.lines // 10))
                 for work, figures in whole.items():
                     growth = {
-                        f"{name} times a tenth": figures[name] / tenth[work][name]
-                        for name in {"s", "MiB"} & {*figures}
+                        f"{name} times a tenth": figures[name] / tenth[work][name] for name in {"s", "MiB"} & {*figures}
                     }
                     runs[f"{database}, {work}"].append(figures | dict(sorted(growth.items())))
     for title, figures in runs.items():

@@ -147,6 +147,11 @@ class ImportedStatement(NamedTuple):
     fees_read: str | None
 
     @property
+    def lacks_fees(self) -> bool:
+        """Whether it was imported before fees were kept, and its kept copy has not been read for them."""
+        return self.imported_at is not None and self.fees_read != FeesRead.DONE
+
+    @property
     def status(self) -> str:
         """Return a key of `labels.STATEMENT_STATUSES`."""
         if self.withdrawn_by:

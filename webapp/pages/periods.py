@@ -1,12 +1,14 @@
 """One period's page: its newest report, what is still open, its sign-off, and the changes since."""
 
+from itertools import islice
+
 from flask import abort, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from closeout.backoffice.periods import Period
 from closeout.backoffice.reports import sections, signing
-from closeout.backoffice.reports.archive import get_report, newest_report
-from closeout.backoffice.reports.document import Document, balance_lines, open_items, still_open, summary_lines
+from closeout.backoffice.reports.archive import get_report, newest_report, stored_rows
+from closeout.backoffice.reports.document import Document, balance_lines, open_items, result_lines, still_open
 from closeout.backoffice.reports.issuing import MAKE_REPORT, has_other_statements
 from closeout.backoffice.reports.sign_offs import sign_offs_of
 from closeout.clock import from_ms
@@ -19,6 +21,7 @@ from webapp.services import store
 bp = page_blueprint("periods")
 
 _CHANGES_SHOWN = 200
+_CASES_SHOWN = 20
 
 
 def period_of(slug: str) -> Period:
@@ -35,6 +38,8 @@ def show(slug: str) -> ResponseReturnValue:
     with store().read() as tx:
         task = get_task(tx, task_id) if task_id else None  # first, so that a finished task's work is seen below
         report, history = newest_report(tx, period), sign_offs_of(tx, period)
+        standing = next((one for one in history if not one.taken_back_at), None)
+        signed = get_report(tx, period, standing.revision) if standing else None
         is_stale = report is not None and has_other_statements(tx, report)
     if task and (task.kind not in (MAKE_REPORT, signing.SIGN_OFF) or task.params["day"] != period.slug):
         task = None
@@ -42,15 +47,16 @@ def show(slug: str) -> ResponseReturnValue:
     if report is None or (task and not task.ended_at):
         return render_template("reports/period.html", **shown)
     document = Document(store(), report, reader().language)
-    standing = next((one for one in history if not one.taken_back_at), None)
     return render_template(
         "reports/period.html",
         **shown,
         is_stale=is_stale,
-        summary=[*summary_lines(document), *balance_lines(document)],
+        summary=[*result_lines(document), *balance_lines(document)],
         left=still_open(document),
         name_open=lambda left: open_items(document, left),
         standing=standing,
+        signed=signed,
+        first_cases=lambda report: list(islice(stored_rows(store(), report.fingerprint, sections.CASES), _CASES_SHOWN)),
         changes=standing and signing.first_changes(document, standing, _CHANGES_SHOWN),
         columns=sections.CHANGES.columns,
         from_ms=from_ms,

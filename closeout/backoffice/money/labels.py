@@ -15,4 +15,5 @@ FIGURES = {
     "net": N_("Left from this period"),
     "unlisted": N_("Reported, but on no statement"),
 }
+FEES_UNREAD = N_("The fees and payouts of some older statements have not been read, and are left out: %(accounts)s.")
 STATUSES = PAYOUT_STATUSES | {"unallocated": N_("No order's money"), "set_aside": N_("Set aside")}

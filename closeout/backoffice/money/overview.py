@@ -21,15 +21,15 @@ from closeout.backoffice.periods import Period
 from closeout.clock import EPOCH
 from closeout.reconcile.coverage import missing_statements
 from closeout.reconcile.payouts.model import Payout, PayoutFilter, find_payouts
+from closeout.reconcile.statements import list_statements
 from closeout.store import Tx
 from closeout.store.sql import among
 from closeout.store.tables.ledger import ledger
-from closeout.store.tables.payouts import PayoutStatus, payouts
+from closeout.store.tables.payouts import payouts
 from closeout.store.tables.reconcile import statement_totals
 
 # What was held before is added up from every earlier line. With more than this, the reader must ask for it.
 MOST_EARLIER_LINES = 200_000
-_URGENCY = (PayoutStatus.MISSING, PayoutStatus.DIFFERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +51,7 @@ class AccountMoney:
 class Overview(NamedTuple):
     accounts: list[AccountMoney]
     lacking: list[str]  # the accounts that lack a statement for part of the period
+    fees_unread: list[str]  # the accounts with a statement that `lacks_fees`
     earlier_is_long: bool  # what was held before is left out, and can be asked for
 
 
@@ -70,12 +71,14 @@ def read_overview(tx: Tx, scope: Scope, *, however_long: bool = False) -> Overvi
             figures.get(key, defaultdict(Total)),
             None if earlier is None else earlier.get(key, defaultdict(Total))[Figure.NET],
             key[0] in banks,
-            sorted(sent[key], key=lambda one: one.status not in _URGENCY),
+            sorted(sent[key], key=lambda one: not one.is_wrong),
         )
         for key in sorted({*figures, *holding}, key=lambda key: (key[0] in banks, key))
     ]
     lacking = {one.account for one in missing_statements(tx) if one.start < scope.end and scope.start < one.end}
-    return Overview(accounts, sorted(lacking if scope.account is None else lacking & {scope.account}), is_long)
+    files = list_statements(tx, account=scope.account, touching=(EPOCH, scope.end), limit=None)
+    unread = sorted({one.account for one in files if one.lacks_fees})
+    return Overview(accounts, sorted(lacking if scope.account is None else lacking & {scope.account}), unread, is_long)
 
 
 def latest_month(tx: Tx) -> Period:

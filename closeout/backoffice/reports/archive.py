@@ -77,11 +77,13 @@ class Headline(NamedTuple):
     not_due: Sequence[str] = ()  # accounts whose statement for the period, or for its rest, is still to come
     figures: str = ""  # the fingerprint of all but the open cases, which come and go whatever the period
     signature: Signature | None = None
+    fees_unread: Sequence[str] = ()  # accounts with a statement that `lacks_fees`
+    wrong_payouts: int = 0  # that differ or are missing
 
     @property
     def is_clean(self) -> bool:
         has_rows = any(self.rows.get(name) for name in ("differences", "cases", "changes"))
-        return self.day_is_over and not (has_rows or self.missing or self.not_due)
+        return self.day_is_over and not (has_rows or self.missing or self.not_due or self.wrong_payouts)
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> Self:

@@ -12,6 +12,7 @@ from itertools import groupby, islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from closeout.backoffice.money.labels import FEES_UNREAD
 from closeout.backoffice.reports.archive import Headline, Report, StillOpen, stored_rows
 from closeout.backoffice.reports.sections import (
     CASE_TOTALS,
@@ -135,10 +136,16 @@ def verdict_of(headline: Headline) -> str:
         return N_("A statement is still to come, so the figures are not final.")
     if headline.rows["differences"]:
         return N_("Ledger and statements differ. The difference is explained line by line.")
+    if headline.wrong_payouts:
+        return N_("Ledger and statements agree, but a payout differs or is missing.")
     return N_("Ledger and statements agree.") if headline.balances else N_("No money moved on this day.")
 
 
 def summary_lines(document: Document) -> list[str]:
+    return [*result_lines(document), *signature_lines(document)]
+
+
+def result_lines(document: Document) -> list[str]:
     headline, say = document.report.headline, document.say
     counts = say(
         N_("Fixes made: %(fixes)s. Cases open: %(cases)s."),
@@ -154,11 +161,13 @@ def summary_lines(document: Document) -> list[str]:
     ):
         if sums:
             lines.append(say(message, amounts=", ".join(format_money(minor, one) for one, minor in sums.items())))
-    if wrong := sum(status in (PayoutStatus.DIFFERS, PayoutStatus.MISSING) for status in _payout_statuses(document)):
+    if headline.fees_unread:
+        lines.append(say(FEES_UNREAD, accounts=", ".join(headline.fees_unread)))
+    if wrong := headline.wrong_payouts:
         lines.append(say(N_("Payouts that differ or are missing: %(count)s."), count=f"{wrong:,}"))
     if wrong := sum(count for _, _, _, _, _, count, *_ in document.stored(WRONG_FEES)):
         lines.append(say(N_("Fees off the agreed rate: %(count)s."), count=f"{wrong:,}"))
-    return [*lines, *signature_lines(document)]
+    return lines
 
 
 def signature_lines(document: Document) -> list[str]:
@@ -177,22 +186,14 @@ def signature_lines(document: Document) -> list[str]:
     return lines
 
 
-def unsettled_payouts(document: Document) -> int:
-    return sum(status not in (PayoutStatus.ARRIVED, PayoutStatus.RETURNED) for status in _payout_statuses(document))
-
-
-def _payout_statuses(document: Document) -> list[str]:
-    return [status for _, _, _, _, status, *_ in document.stored(PAYOUTS)]
-
-
 def still_open(document: Document) -> StillOpen:
     headline, cases = document.report.headline, Counter[str]()
     for _, _, kind, count, *_ in document.stored(CASE_TOTALS):
         cases[kind] += count
+    settled = (PayoutStatus.ARRIVED, PayoutStatus.RETURNED)
+    payouts = sum(status not in settled for _, _, _, _, status, *_ in document.stored(PAYOUTS))
     statements = sorted({*headline.missing, *headline.not_due})
-    return StillOpen(
-        dict(cases), headline.rows["differences"], statements, unsettled_payouts(document), not headline.day_is_over
-    )
+    return StillOpen(dict(cases), headline.rows["differences"], statements, payouts, not headline.day_is_over)
 
 
 def open_items(document: Document, left: StillOpen) -> list[str]:

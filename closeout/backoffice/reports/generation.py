@@ -29,6 +29,7 @@ from closeout.backoffice.reports.open_cases import OpenCases
 from closeout.backoffice.reports.settlement import payout_rows, settlement_rows, wrong_fee_rows
 from closeout.backoffice.reports.sign_offs import SignOff, standing_sign_off
 from closeout.reconcile.coverage import Cover, Span, covered
+from closeout.reconcile.payouts.model import payouts_of_period
 from closeout.reconcile.statements import ImportedStatement
 from closeout.store import Actor, Store
 
@@ -41,6 +42,8 @@ def _gather(store: Store, period: Period, sign_off: SignOff | None, draft: Draft
         by_account, by_hour = order_figures(tx, period)
     statement_ids = [one.id for one in files]
     draft.identify(span, day_is_over, statement_ids)
+    if unread := sorted({one.account for one in files if one.lacks_fees}):
+        draft.identify(unread)
     draft.add(sections.ORDERS, by_account)
     draft.add(sections.HOURS, by_hour)
 
@@ -51,9 +54,9 @@ def _gather(store: Store, period: Period, sign_off: SignOff | None, draft: Draft
         }
     with store.read() as tx:
         accounts = coverage_rows(tx, period, coverage, files, awaiting)
-        settled, paid_out = settlement_rows(tx, Scope(start, end)), payout_rows(tx, Scope(start, end))
+        settled, sent = settlement_rows(tx, Scope(start, end)), payouts_of_period(tx, start, end)
     draft.add(sections.SETTLEMENT, settled)
-    draft.add(sections.PAYOUTS, paid_out)
+    draft.add(sections.PAYOUTS, payout_rows(sent))
     if period.is_day:
         draft.add(sections.STATEMENTS, [(one.account, one.status, one.files) for one in accounts])
     else:
@@ -71,8 +74,12 @@ def _gather(store: Store, period: Period, sign_off: SignOff | None, draft: Draft
     draft.add(sections.CASE_TOTALS, cases.totals())
     missing = sorted({one.account for one in accounts if one.status in ("missing", "partial")})
     not_due = sorted({one.account for one in accounts if one.status == Cover.NOT_DUE})
-    signature = sign_off.signature if sign_off else None
-    headline = Headline(balances, missing, dict(cases.ages), draft.rows, day_is_over, not_due, figures, signature)
+    headline = Headline(
+        *(balances, missing, dict(cases.ages), draft.rows, day_is_over, not_due, figures),
+        signature=sign_off.signature if sign_off else None,
+        fees_unread=unread,
+        wrong_payouts=sum(one.is_wrong for one in sent),
+    )
     return headline, statement_ids
 
 

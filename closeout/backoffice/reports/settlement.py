@@ -1,12 +1,12 @@
 """A report's tables of fees and payouts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from closeout.backoffice.money.figures import Figure, Scope, totals
 from closeout.clock import to_ms
 from closeout.movements import providers_id
 from closeout.orders.cases import IS_OPEN, CaseKind, find_cases
-from closeout.reconcile.payouts.model import payouts_of_period
+from closeout.reconcile.payouts.model import Payout
 from closeout.store import Tx
 from closeout.store.tables.cases import cases
 
@@ -28,14 +28,14 @@ def settlement_rows(tx: Tx, scope: Scope) -> list[tuple[object, ...]]:
     ]
 
 
-def payout_rows(tx: Tx, scope: Scope) -> list[tuple[object, ...]]:
+def payout_rows(sent: Iterable[Payout]) -> list[tuple[object, ...]]:
     return [
         (
             *(one.account, one.currency, to_ms(one.at), providers_id(one.payout_id), one.status),
             *(one.lines_minor, one.amount_minor, one.arrived_minor),
             None if one.arrived_minor is None else one.arrived_minor - one.due_minor,
         )
-        for one in sorted(payouts_of_period(tx, scope.start, scope.end), key=lambda one: (one.account, one.currency))
+        for one in sorted(sent, key=lambda one: (one.account, one.currency))
     ]
 
 

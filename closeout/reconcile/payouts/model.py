@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, select
 from closeout.errors import NotFound
 from closeout.store import Tx
 from closeout.store.sql import has_id
-from closeout.store.tables.payouts import payouts
+from closeout.store.tables.payouts import PayoutStatus, payouts
 
 
 class Payout(NamedTuple):
@@ -32,6 +32,10 @@ class Payout(NamedTuple):
     status: str
     arrived_minor: int | None
     arrived_at: datetime | None
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.status in (PayoutStatus.DIFFERS, PayoutStatus.MISSING)
 
     @property
     def due_minor(self) -> int:

@@ -102,6 +102,7 @@ def test_days_and_times_are_the_business_time_zones(make_world, tmp_path):
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_the_button_gives_a_workbook_that_goes_on_to_further_sheets(month, monkeypatch):
     monkeypatch.setattr(workbooks, "ROWS_PER_SHEET", 4)
     page = sign_in(month, "viewer").get("/money/ledger.xlsx?from=2026-03-01&to=2026-03-31&account=cards")

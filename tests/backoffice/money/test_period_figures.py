@@ -38,6 +38,7 @@ def test_sales_less_refunds_fees_and_payouts_are_what_the_gateway_still_holds(mo
     }
 
 
+@pytest.mark.slow
 def test_every_figure_is_the_sum_of_its_lines(month):
     for (account, currency), figures in figures_of(month).items():
         scope = Scope(MARCH.start, MARCH.end, account, currency)
@@ -48,6 +49,7 @@ def test_every_figure_is_the_sum_of_its_lines(month):
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_a_file_that_repeats_lines_adds_nothing_and_a_withdrawn_one_counts_for_nothing(desk):
     first = desk.sell_and_pay_out()
     before = figures_of(desk)
@@ -64,6 +66,7 @@ def links_of(page):
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_each_figure_of_the_page_opens_a_list_with_the_same_total(month):
     viewer = sign_in(month, "viewer")
     links = links_of(viewer.get("/money?from=2026-03-03&to=2026-03-31&account=cards"))
@@ -96,6 +99,7 @@ def test_the_page_opens_on_the_latest_month_with_its_payouts_and_the_bank_holds_
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_a_long_history_is_added_up_only_when_asked_for(month, monkeypatch):
     monkeypatch.setattr(overview, "MOST_EARLIER_LINES", 1)
     viewer = sign_in(month, "viewer")
@@ -104,6 +108,7 @@ def test_a_long_history_is_added_up_only_when_asked_for(month, monkeypatch):
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_a_figures_lines_go_on_page_by_page_and_export_whole(month, monkeypatch):
     monkeypatch.setattr(inputs, "PAGE_SIZE", 2)
     viewer = sign_in(month, "viewer")

@@ -10,11 +10,13 @@ from closeout.backoffice.reports.issuing import revise_issued
 from closeout.orders import actions
 from closeout.services.chores import due_times, run_chore
 from closeout.services.notify.sending import send_due
+from closeout.store.tables.reconcile import statements
 from jobs.schedule import CHORES
 from tests.backoffice.reports.conftest import ANN, DAY, at
 from tests.support.bills import Entry
+from tests.support.console import sign_in
 from tests.support.listeners import Hook
-from tests.support.payouts import line
+from tests.support.payouts import PayoutDesk, line
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 LAST = date(2026, 3, 31)
@@ -49,6 +51,26 @@ def test_a_month_shows_its_fees_and_payouts_and_a_payout_is_no_sale_of_the_bank(
         "Paid out: 230.47 CNY.",
         "Payouts that differ or are missing: 1.",
     ]
+
+
+@on_sqlite
+def test_the_report_and_the_money_page_say_so_while_an_older_statements_fees_are_unread(desk, report_of):
+    desk.sell_and_pay_out()
+    desk.act(lambda tx: tx.conn.execute(statements.update().values(fees_read="failed")))
+    warning = "The fees and payouts of some older statements have not been read, and are left out: cards."
+    assert warning in summary_lines(report_of(desk, last=LAST))
+    assert warning in sign_in(desk, "viewer").get("/money").words
+
+
+@on_sqlite
+def test_a_wrong_fee_stays_in_its_periods_report_once_it_is_accepted(make_world, tmp_path, report_of):
+    desk = PayoutDesk(make_world(accounts={"cards": {"agreed_rate": "3%"}}), tmp_path)
+    desk.from_gateway(line("payment", "10.00", "ch_1", desk.place(), "0.50", payout_id=""))
+    desk.accept_cases()
+    assert table(report_of(desk, last=LAST), sections.WRONG_FEES) == [
+        ("cards", "CNY", 1, "A1", "ch_1", 1, "3%", 30, 50, 20, "accepted")
+    ]
+    assert table(report_of(desk, date(2026, 2, 1), last=date(2026, 2, 28)), sections.WRONG_FEES) == []
 
 
 @on_sqlite

@@ -74,6 +74,7 @@ def test_a_signed_report_says_who_signed_it_and_what_was_open_and_stays_the_newe
     assert (row.actor, row.detail["fingerprint"], row.detail["still_open"]["payouts"]) == ("ann", signed.fingerprint, 1)
 
 
+@pytest.mark.slow
 def test_later_changes_by_any_route_are_taken_and_listed(month):
     sign(month)
     month.refund("API", 200, "R-LATE", at=march(20))
@@ -91,6 +92,7 @@ def test_later_changes_by_any_route_are_taken_and_listed(month):
     ]
 
 
+@pytest.mark.slow
 def test_a_withdrawn_statement_is_listed_with_its_money_and_revises_the_report(month):
     sign(month)
     month.withdraw(month.run(2))
@@ -104,6 +106,7 @@ def test_a_withdrawn_statement_is_listed_with_its_money_and_revises_the_report(m
     assert signature_lines(document)[-1] == "Lines that have changed since the sign-off: 3."
 
 
+@pytest.mark.slow
 def test_the_daily_check_revises_a_signed_report_only_for_a_change_that_it_does_not_list(month):
     sign(month)
     month.pay("APRIL-STRAY")
@@ -116,6 +119,7 @@ def test_the_daily_check_revises_a_signed_report_only_for_a_change_that_it_does_
     assert (newest(month).revision, newest(month).headline.rows["changes"]) == (3, 1)
 
 
+@pytest.mark.slow
 def test_figures_that_changed_since_they_were_read_are_not_signed_but_a_new_case_is_only_named(month):
     seen = report(month)
     month.refund("API", 200, "R-LATE", at=march(20))
@@ -137,6 +141,7 @@ def test_a_period_that_may_lack_money_is_signed_only_on_purpose(desk):
     assert (left.is_early, left.statements) == (True, ["bank", "cards"])
 
 
+@pytest.mark.slow
 def test_signing_again_starts_afresh_and_taking_that_back_brings_the_changes_back(month):
     first = sign(month)
     month.refund("API", 200, "R-LATE", at=march(20))
@@ -162,6 +167,7 @@ def test_retention_keeps_a_signed_period_and_what_it_removes_is_no_change(make_w
     assert changes(world) == [("added", "payment", "STRAY", "P-LATE", 5, None, "unallocated")]
 
 
+@pytest.mark.slow
 def test_an_operator_makes_signs_and_takes_back_in_the_console_and_a_viewer_only_reads(month, monkeypatch):
     operator, viewer = sign_in(month, "operator"), sign_in(month, "viewer")
     assert "This period has no report yet" in operator.get(PAGE).words

@@ -1,4 +1,4 @@
-"""A month of Stripe, WeChat Pay and bank files, with one short payout and one wrong fee, goes to a signed-off report."""
+"""A month of Stripe, WeChat Pay and bank files, with a short payout and a wrong fee, goes to a signed-off report."""
 
 import csv
 import re
@@ -38,19 +38,24 @@ def day(number):
     return MONTH.first.replace(day=number)
 
 
-def stripe_file(path):
-    """The fee of S2 should be 6.10. Its payout is the one that arrives short."""
-    path.write_text(f"""\
-balance_transaction_id,created_utc,currency,gross,fee,net,reporting_category,source_id,automatic_payout_id,\
-payment_metadata[order_no]
-txn_1,{day(1)} 10:00:00,usd,100.00,3.20,96.80,charge,ch_1,po_1First,S1
-txn_2,{day(3)} 10:00:00,usd,-96.80,0.00,-96.80,payout,po_1First,po_1First,
-txn_3,{day(10)} 10:00:00,usd,200.00,8.10,191.90,charge,ch_2,po_2Second,S2
-txn_4,{day(11)} 10:00:00,usd,-20.00,0.00,-20.00,refund,re_1,po_2Second,S1
-txn_5,{day(12)} 10:00:00,usd,-171.90,0.00,-171.90,payout,po_2Second,po_2Second,
-txn_6,{MONTH.last} 10:00:00,usd,50.00,1.75,48.25,charge,ch_3,,S3
-""")
-    return path
+def stripe_files(folder):
+    """The balance report, and the payout reconciliation report that lists its lines again. S2's fee should be 6.10."""
+    header = "balance_transaction_id,created_utc,currency,gross,fee,net,reporting_category,source_id"
+    header += ",payment_metadata[order_no]"
+    paid_out = {
+        f"txn_1,{day(1)} 10:00:00,usd,100.00,3.20,96.80,charge,ch_1,S1": "po_1First",
+        f"txn_3,{day(10)} 10:00:00,usd,200.00,8.10,191.90,charge,ch_2,S2": "po_2Second",
+        f"txn_4,{day(11)} 10:00:00,usd,-20.00,0.00,-20.00,refund,re_1,S1": "po_2Second",
+    }
+    others = [
+        f"txn_2,{day(3)} 10:00:00,usd,-96.80,0.00,-96.80,payout,po_1First,",
+        f"txn_5,{day(12)} 10:00:00,usd,-171.90,0.00,-171.90,payout,po_2Second,",
+        f"txn_6,{MONTH.last} 10:00:00,usd,50.00,1.75,48.25,charge,ch_3,S3",
+    ]
+    (balance := folder / "balance.csv").write_text("\n".join([header, *sorted([*paid_out, *others]), ""]))
+    by_payout = [f"{header},automatic_payout_id", *map(",".join, paid_out.items()), ""]
+    (payouts := folder / "payouts.csv").write_text("\n".join(by_payout))
+    return balance, payouts
 
 
 def wechat_files(folder):
@@ -69,6 +74,7 @@ def wechat_files(folder):
 
 
 def bank_file(path):
+    """Stripe's second payout arrives 10.00 short."""
     path.write_text(f"""\
 Date,Description,Payee,Amount,Currency,Balance
 {day(1)},Rent,Landlord,-1.00,USD,99.00
@@ -86,9 +92,9 @@ def upload(page, path, account):
     page.get_by_label("Statement file").set_input_files(path)
     page.locator("select[name=account]").select_option(account)
     press(page, "Upload and preview")
-    press(page, "Reconcile")
+    press(page, "Run it for real")
     page.wait_for_url(re.compile("/runs/"))
-    shows(page, "Finished")
+    shows(page, "Done")
 
 
 @pytest.mark.slow
@@ -99,7 +105,8 @@ def test_a_month_goes_to_a_signed_off_report_with_the_short_payout_and_the_wrong
             shop.world.place(order_no, amount_minor, currency, seconds=3600)
         log_in(page, shop.url, shop.world, "operator")
         upload(page, bank_file(tmp_path / "bank.csv"), "bank")
-        upload(page, stripe_file(tmp_path / "stripe.csv"), "stripe")
+        for path in stripe_files(tmp_path):
+            upload(page, path, "stripe")
         for path in wechat_files(tmp_path):
             upload(page, path, "wechat")
 
@@ -120,8 +127,8 @@ def test_a_month_goes_to_a_signed_off_report_with_the_short_payout_and_the_wrong
 
         press(page, "Report and sign-off", "link")
         press(page, "Make the report")
-        shows(page, re.compile(r"Cases: Fee .*\(1\)"))
-        shows(page, "Cases: Payout differs (1)")
+        shows(page, re.compile(r"Fee differs #\d\s+S2\s+stripe\s+2\.00 USD"))
+        shows(page, re.compile(r"Payout differs #\d\s+–\s+stripe\s+10\.00 USD"))
         press(page, "Sign off")
         page.get_by_role("dialog").get_by_role("checkbox").check()  # Beijing's last day ends before ours
         page.get_by_role("dialog").get_by_label("Note").fill("Both are raised with Stripe")

@@ -42,7 +42,7 @@ _SECTIONS = {
     N_("Books"): [
         Link("reconciliation", N_("Reconciliation"), "scales", "r"),
         Link("money", N_("Money"), "money", "m"),
-        Link("payouts", N_("Payouts"), "money"),
+        Link("payouts", N_("Payouts"), "send"),
         Link("reports", N_("Reports"), "file"),
         Link("audit", N_("Audit log"), "shield", "a"),
     ],
