@@ -68,7 +68,8 @@ def _gather(store: Store, period: Period, sign_off: SignOff | None, draft: Draft
     figures = draft.fingerprint
 
     with store.read() as tx:
-        draft.add(sections.WRONG_FEES, wrong_fee_rows(tx, statement_ids))
+        if wrong_fees := wrong_fee_rows(tx, statement_ids):
+            draft.add(sections.WRONG_FEES, wrong_fees)
     cases = OpenCases(store)
     draft.add(sections.CASES, cases.rows())
     draft.add(sections.CASE_TOTALS, cases.totals())

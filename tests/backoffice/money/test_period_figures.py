@@ -59,6 +59,13 @@ def test_a_file_that_repeats_lines_adds_nothing_and_a_withdrawn_one_counts_for_n
     assert figures_of(desk) == {("cards", "CNY"): {"sales": 20_000, "fees": -1_110, "paid_out": -23_047, "net": -4_157}}
 
 
+@on_sqlite
+def test_a_sale_counts_as_its_statement_says_even_where_the_ledger_has_another_amount(desk):
+    desk.pay(desk.place(), 1000, "ch_1", at=march(1))
+    desk.from_gateway(line("payment", "9.50", "ch_1", "A1", payout_id=""))
+    assert figures_of(desk) == {("cards", "CNY"): {"sales": 950, "net": 950}}
+
+
 def links_of(page):
     """Each figure's amount and address, by its title."""
     found = re.findall(r'<th scope="row">(.*?)</th>\s*<td class="num"><a href="(.*?)">.*?>(\S+) <', page.html)

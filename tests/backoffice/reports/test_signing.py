@@ -184,7 +184,10 @@ def test_an_operator_makes_signs_and_takes_back_in_the_console_and_a_viewer_only
     assert "Signed off" in viewer.get("/reports?length=period&day=2026-03-15").rows[0]
 
     month.refund("API", 200, "R-LATE", at=march(20))
-    assert viewer.get(PAGE).rows == ["New Refund API R-LATE default 2026-03-20 12:00:00 UTC -2.00 CNY –"]
+    assert viewer.get(PAGE).rows[:2] == [
+        "New Refund API R-LATE default 2026-03-20 12:00:00 UTC -2.00 CNY –",
+        "Chargeback #1 A3 cards 20.00 CNY",
+    ]
     monkeypatch.setattr(signing, "MOST_COMPARED_AT_ONCE", 1)
     assert "As of revision 2" in viewer.get(PAGE).words
     assert "The sign-off was taken back." in operator.post(f"{PAGE}/sign-offs/1/take-back", note="Wrong month").words

@@ -28,5 +28,5 @@ def test_a_revision_from_before_write_offs_were_reported_keeps_its_tables(world,
     report = report_of(world).report
     del report.headline.rows["write_offs"]
     assert Document(world.store, report, "en").sections == [
-        one for one in sections.SECTIONS if one.name not in ("write_offs", "coverage", "changes")
+        one for one in sections.SECTIONS if one.name not in ("write_offs", "coverage", "changes", "wrong_fees")
     ]
