@@ -32,7 +32,7 @@ class Trouble(NamedTuple):
 class Words(NamedTuple):
     title: str
     sentence: str
-    path: str
+    path: str  # it may name the subject and the parameters, in braces
 
 
 WORDS = {
@@ -54,7 +54,7 @@ WORDS = {
     AlertKind.SOURCE_DOWN: Words(
         N_("A source cannot be read"),
         N_("Shards of the source %(subject)s that are failing or not being read: %(count)s."),
-        "/sources",
+        "/sources?source={subject}",
     ),
     AlertKind.FAILED_CLOSES: Words(
         N_("Failed closes are piling up"),
@@ -74,12 +74,12 @@ WORDS = {
     AlertKind.RUN_HELD: Words(
         N_("A reconciliation run is held"),
         N_("Run %(subject)s has changed nothing, and waits for a person. %(cause)s"),
-        "/reconciliation",
+        "/reconciliation/runs/{subject}",
     ),
     AlertKind.RUN_FAILED: Words(
         N_("A reconciliation run failed"),
         N_("Run %(run)s failed, and has not been made good by a later one."),
-        "/reconciliation",
+        "/reconciliation/runs/{run}",
     ),
     AlertKind.RUN_MISSED: Words(
         N_("The nightly run did not happen"),
@@ -89,7 +89,7 @@ WORDS = {
     AlertKind.STATEMENT_MISSING: Words(
         N_("A statement is missing"),
         N_("The account %(subject)s has no statement for %(days)s."),
-        "/reconciliation",
+        "/reconciliation/coverage",
     ),
     AlertKind.REFUND_OWED: Words(
         N_("A refund has been owed for too long"),

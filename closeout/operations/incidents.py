@@ -7,6 +7,7 @@ import logging
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from sqlalchemy import ColumnElement, Row, select
 
@@ -45,7 +46,8 @@ class Incident(NamedTuple):
     @property
     def path(self) -> str:
         """The console's page that shows the trouble."""
-        return WORDS[self.kind].path
+        given = {**self.params, "subject": self.subject}
+        return WORDS[self.kind].path.format_map({name: quote(str(value), safe="") for name, value in given.items()})
 
     def title(self, reader: Reader) -> str:
         return reader.say(WORDS[self.kind].title)

@@ -9,6 +9,7 @@ const LAG_SCALE = { distr: 3, clamp: () => 1, range: (_, least, most) => [1, Mat
 const LAG_TICKS = { splits: (_, __, least, most) => POWERS.filter((power) => power <= most), filter: (_, at) => at };
 
 const plots = new Map();
+const chartOf = (element) => JSON.parse(element.dataset.chart);
 
 // A canvas cannot read CSS variables, so an element is asked what a class makes of its colour.
 function colourOf(className) {
@@ -18,8 +19,12 @@ function colourOf(className) {
   return color;
 }
 
+// A point with no neighbour has no line, so it is drawn as a dot.
+const lonePoints = (values) =>
+  [...values.keys()].filter((at) => values[at] != null && values[at - 1] == null && values[at + 1] == null);
+
 function draw(element) {
-  const { times, series, unit, zone } = JSON.parse(element.dataset.chart);
+  const { times, series, unit, zone } = chartOf(element);
   const isLag = unit === "ms";
   const language = document.documentElement.lang;
   const clock = (parts) => {
@@ -37,15 +42,14 @@ function draw(element) {
     ticks: { show: false },
     grid: { stroke: colourOf("chart-grid"), width: 1 },
   };
-  const lines = series.map(({ label, values }, index) => {
+  const lines = series.map(({ label }, index) => {
     const stroke = colourOf(`series-${index % 10}`);
-    const isAlone = (at) => values[at] != null && values[at - 1] == null && values[at + 1] == null;
     return {
       label,
       stroke,
       width: 1.75,
       fill: isLag ? undefined : stroke.replace("rgb", "rgba").replace(")", ", 0.07)"),
-      points: { show: false, size: 5, fill: stroke, filter: () => [...values.keys()].filter(isAlone) },
+      points: { show: false, size: 5, fill: stroke, filter: (plot, line) => lonePoints(plot.data[line]) },
       value: (_, value) => (value == null ? "" : amount(value)),
     };
   });
@@ -63,8 +67,7 @@ function draw(element) {
     series: [{ value: (_, seconds) => (seconds == null ? "" : moment(seconds)) }, ...lines],
   };
   plots.get(element)?.destroy();
-  plots.set(element, new uPlot(options, [times, ...series.map(({ values }) => values)], element));
-  resizes.observe(element);
+  plots.set(element, new uPlot(options, dataOf({ times, series }), element));
 }
 
 const innerWidthOf = (element) => element.clientWidth - 18;
@@ -72,14 +75,29 @@ const resizes = new ResizeObserver((entries) => {
   for (const { target } of entries) plots.get(target)?.setSize({ width: innerWidthOf(target), height: HEIGHT });
 });
 
+const dataOf = ({ times, series }) => [times, ...series.map(({ values }) => values)];
+const shapeOf = (element) => [element.ariaLabel, ...chartOf(element).series.map(({ label }) => label)].join("\n");
+
+// A refresh hands its figures to the plot that is there, which keeps its cursor and the series that are switched off.
 function drawNew() {
-  for (const [element, plot] of plots) {
-    if (element.isConnected) continue;
-    plot.destroy();
-    resizes.unobserve(element);
-    plots.delete(element);
+  const replaced = [...plots.keys()].filter((element) => !element.isConnected);
+  for (const element of document.querySelectorAll("[data-chart]")) {
+    if (plots.has(element)) continue;
+    const old = replaced.find((one) => plots.has(one) && shapeOf(one) === shapeOf(element));
+    if (old) {
+      plots.set(element, plots.get(old)).delete(old);
+      element.append(plots.get(element).root);
+      plots.get(element).setData(dataOf(chartOf(element)));
+    } else {
+      draw(element);
+    }
+    resizes.observe(element);
   }
-  for (const element of document.querySelectorAll("[data-chart]")) if (!plots.has(element)) draw(element);
+  for (const element of replaced) {
+    plots.get(element)?.destroy();
+    plots.delete(element);
+    resizes.unobserve(element);
+  }
 }
 
 drawNew();

@@ -66,35 +66,28 @@ on("click", "a[data-filtered]", (link) => {
   link.href = url;
 });
 
-// Live regions wait while nobody is looking, and while a refresh would take something from under the reader's hands.
-const isRefresh = (event) => event.detail.requestConfig?.elt.matches("[data-live]");
-const isBusy = (region) =>
-  document.hidden ||
-  document.querySelector("dialog[open], [data-pick]:checked") ||
-  region.querySelector(":active, :focus-visible, details[open], .chart:hover") ||
-  !getSelection().isCollapsed;
+// What goes wrong with a form is shown in that form, so that nothing typed is lost.
+const PATIENCE_MS = 15_000;
+const placeFor = (form) => form.querySelector(".form-error") ?? document.getElementById("refusal");
+const wording = (name) => document.getElementById(`wording-${name}`).innerHTML;
 
-document.addEventListener("htmx:beforeRequest", (event) => {
-  if (isRefresh(event) && isBusy(event.detail.elt)) event.preventDefault();
-});
+function report(form, html) {
+  placeFor(form).innerHTML = html;
+  placeFor(form).scrollIntoView({ block: "nearest" });
+}
 
-document.addEventListener("htmx:beforeSwap", (event) => {
-  const { detail } = event;
-  if (isRefresh(event)) {
-    detail.shouldSwap &&= !isBusy(detail.target) && !document.querySelector("nav :is(:active, :focus-visible)");
-  } else if (detail.isError) {
-    // A refusal is shown in the form that caused it, so that nothing typed is lost.
-    const place = detail.requestConfig.elt.querySelector(".form-error") ?? document.getElementById("refusal");
-    if (detail.xhr.getResponseHeader("Content-Security-Policy")) place.innerHTML = detail.serverResponse;
-    else document.getElementById("stale").hidden = false; // a proxy's own error page
-  } else {
-    document.getElementById("refusal").replaceChildren();
-  }
-});
-
-document.addEventListener("htmx:afterRequest", (event) => {
-  const unanswered = event.detail.xhr.status === 0;
-  if (isRefresh(event) || unanswered) document.getElementById("stale").hidden = Boolean(event.detail.successful);
+on("htmx:beforeSend", "form", (form, { detail: { xhr } }) => {
+  placeFor(form).replaceChildren();
+  const isSave = form.hasAttribute("hx-post");
+  const isUpload = form.querySelector("[type=file]");
+  const waiting = isUpload ? null : setTimeout(() => report(form, wording("waiting")), PATIENCE_MS);
+  xhr.addEventListener("error", () => report(form, wording(isSave ? "unsaved" : "unfiltered")));
+  xhr.addEventListener("loadend", () => clearTimeout(waiting));
+  xhr.addEventListener("load", () => {
+    const isOurs = xhr.getResponseHeader("Content-Security-Policy"); // and not a proxy's own error page
+    if (xhr.status < 400) placeFor(form).replaceChildren();
+    else report(form, isOurs ? xhr.responseText : wording(isSave ? "unsaved" : "unfiltered"));
+  });
 });
 
 // Shortcuts: "/" searches, "?" lists them, and "g" with a letter goes to a page.
@@ -112,6 +105,5 @@ document.addEventListener("keydown", (event) => {
   else target.click();
 });
 
-// On a phone the navigation is a strip. scrollIntoView would also move the place where Tab starts.
-const here = document.querySelector(".side [aria-current]");
-if (here) here.parentElement.scrollLeft = here.offsetLeft - 80;
+// On a phone the navigation and the tabs are strips. scrollIntoView would also move the place where Tab starts.
+for (const here of all(":is(.side nav, .tabs) > [aria-current]")) here.parentElement.scrollLeft = here.offsetLeft - 80;

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
+from closeout.backoffice.usual_currency import usual_currency
 from closeout.backoffice.wording.labels import cause_of
 from closeout.services.permissions import Permission
 from closeout.services.tokens import create_token, list_tokens, revoke_token
@@ -58,7 +59,7 @@ def send_test() -> ResponseReturnValue:
 
 def _page(new_token: str | None = None) -> ResponseReturnValue:
     with store().read() as tx:
-        tokens = list_tokens(tx)
+        tokens, currency = list_tokens(tx), usual_currency(tx)
     if wants_csv():
         return csv_response("tokens", _COLUMNS, ([getattr(token, name) for name in _COLUMNS] for token in tokens))
     shop_url = store().settings.shop_url
@@ -66,15 +67,16 @@ def _page(new_token: str | None = None) -> ResponseReturnValue:
         "connect.html",
         tokens=tokens,
         new_token=new_token,
-        curl=_curl_line(new_token or "$TOKEN"),
+        curl=_curl_line(new_token or "$TOKEN", currency),
         # The rest of the address may hold a secret.
         shop_host=shop_url and urlsplit(shop_url).netloc.rpartition("@")[2],
     )
 
 
-def _curl_line(token: str) -> str:
+def _curl_line(token: str, currency: str) -> str:
     root = (store().settings.web.public_url or request.url_root).rstrip("/")
-    order = {"order_no": f"TEST-{secrets.token_hex(3)}", "amount_minor": 1999, "currency": "CNY", "timeout_seconds": 60}
+    order_no = f"TEST-{secrets.token_hex(3)}"
+    order = {"order_no": order_no, "amount_minor": 1999, "currency": currency, "timeout_seconds": 60}
     compact = json.dumps(order, separators=(",", ":"))
     return (
         f"curl {shlex.quote(f'{root}/api/v1/orders')} \\\n"

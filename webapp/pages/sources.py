@@ -3,11 +3,12 @@
 from flask import render_template
 from flask.typing import ResponseReturnValue
 
+from closeout.backoffice.usual_currency import usual_currency
 from closeout.services.permissions import Permission
 from closeout.shop.sources import acting
 from closeout.shop.sources.shards import ConfiguredSource, configured_sources
 from closeout.shop.sources.status import HEALTH_LABELS, QUERY_LABELS, shards_of, source_status
-from webapp.pages.shell import _, actor, done, inputs, page_blueprint, requires, wanted
+from webapp.pages.shell import _, actor, done, inputs, page_blueprint, requires
 from webapp.services import store
 
 bp = page_blueprint("sources")
@@ -18,12 +19,12 @@ bp = page_blueprint("sources")
 def index() -> ResponseReturnValue:
     settings = store().settings
     if not settings.sources:
-        return render_template("sources/none.html")
+        with store().read() as tx:
+            return render_template("sources/none.html", zone=settings.timezone.key, currency=usual_currency(tx))
     shop = ConfiguredSource(settings, inputs.text("source") or next(iter(settings.sources)))
     with store().read() as tx:
         shards = {one.name: shards_of(tx, one) for one in configured_sources(settings)}
-        # It counts over all the source's orders, so it is left out when only the shards refresh.
-        status = source_status(tx, shop) if wanted("status") else None
+        status = source_status(tx, shop)
     words = {"health_labels": HEALTH_LABELS, "query_labels": QUERY_LABELS}
     return render_template("sources/index.html", shop=shop, shards=shards, status=status, **words)
 

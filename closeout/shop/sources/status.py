@@ -72,12 +72,31 @@ class SourceStatus:
         return counted
 
     @property
+    def has_been_read(self) -> bool:
+        """Whether its orders query has ever answered."""
+        of_orders = (progress for shard, _, progress in self.shards if shard.has_orders and progress)
+        return any(one.answered_at or one.whole_rows or one.whole_ended_at for one in of_orders)
+
+    @property
+    def is_up_to_date(self) -> bool:
+        return all(one.health == SourceHealth.HEALTHY for one in self.shards)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every row is read and up to date, so that a count of zero means that there is none."""
+        return self.is_up_to_date and not (self.unmapped_rows or self.unreadable_rows)
+
+    @property
     def unmapped_rows(self) -> int:
-        return sum(group.rows for group in self.problems if group.example.cause == FailureCause.UNMAPPED)
+        return self._rows_with(FailureCause.UNMAPPED)
 
     @property
     def unreadable_rows(self) -> int:
-        return sum(group.rows for group in self.problems) - self.unmapped_rows
+        all_rows = sum(group.rows for group in self.problems)
+        return all_rows - self.unmapped_rows - self._rows_with(FailureCause.GONE)
+
+    def _rows_with(self, cause: FailureCause) -> int:
+        return sum(group.rows for group in self.problems if group.example.cause == cause)
 
 
 def source_status(tx: Tx, shop: ConfiguredSource) -> SourceStatus:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from closeout.operations.incidents import watch
 from tests.support.console import sign_in
 from tests.support.shop_tables import CLOSED
 
@@ -66,3 +67,59 @@ def test_the_dashboard_is_marked_as_watch_only_and_has_the_shops_timer_beside_th
     page = console.get("/orders/lost")
     assert ("Only watched" in page.words, "Reopen" in page.words) == (True, False)
     assert "从观察到接管" in sign_in(world, "viewer", language="zh_CN").get("/sources").words
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_a_refresh_brings_the_figures_along_with_the_health(shop, connect):
+    world = connect(shop.section())
+    world.read()
+    console = sign_in(world, "viewer")
+    assert "Nothing so far" in console.get("/sources").words
+    shop.place(minutes_ago=100, changed_minutes_ago=0)
+    world.read()
+    refreshed = console.get("/sources", **{"HX-Request": "true", "HX-Target": "source"}).words
+    assert ("Overdue in the shop 1" in refreshed, "Orders Up to date" in refreshed) == (True, True)
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_there_is_no_all_clear_unless_every_row_is_read_and_up_to_date(shop, connect, clock):
+    world = connect(shop.section(), others={"dead": shop.section(url="sqlite:////no/such/shop.db")})
+    console = sign_in(world, "viewer")
+
+    def verdicts(name="shop"):
+        words = console.get(f"/sources?source={name}").words
+        said = ("has not been read yet", "Overdue in the shop 0", "Nothing in the rows", "Nothing so far", "no backlog")
+        return [one for one in said if one in words]
+
+    assert verdicts() == ["has not been read yet"]
+    world.read()
+    assert verdicts() == ["Overdue in the shop 0", "Nothing so far", "no backlog"]
+    assert verdicts("dead") == ["has not been read yet"]
+    clock.advance(minutes=5)
+    assert verdicts() == ["Overdue in the shop 0", "Nothing in the rows"]
+    shop.place(status=9)
+    world.read()
+    assert verdicts() == ["Overdue in the shop 0", "Nothing in the rows"]
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_a_sources_alert_opens_that_source(shop, connect):
+    dead = shop.section(url="sqlite:////no/such/shop.db")
+    world = connect(shop.section(), others={"dead": dead}, alerts={"source_down_after": "0s"})
+    world.read()
+    watch(world.store)
+    assert 'href="/sources?source=dead">A source cannot be read' in sign_in(world, "viewer").get("/alerts").html
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+@pytest.mark.parametrize(
+    ("zone", "sold_in", "currency"),
+    [("Europe/Berlin", [], "EUR"), ("UTC", [], "USD"), ("Europe/Berlin", ["CHF", "CHF", "JPY"], "CHF")],
+)
+def test_examples_follow_the_installations_zone_and_currency(make_world, zone, sold_in, currency):
+    world = make_world(timezone=zone)
+    for number, code in enumerate(sold_in):
+        world.place(f"A{number}", currency=code)
+    console = sign_in(world, "admin")
+    assert f'currency = "{currency}" timezone = "{zone}"' in console.get("/sources").words
+    assert f'"currency":"{currency}"' in console.get("/connect").words

@@ -1,6 +1,5 @@
 """What the scripts add to the pages, and that the pages work without them."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import log_in
@@ -64,31 +63,3 @@ def test_actions_work_without_javascript(world, url, make_page):
     page.get_by_role("dialog").get_by_label("Reason").fill("buyer is abroad")
     page.keyboard.press("Enter")
     expect(page.get_by_text("The order is on hold.")).to_be_visible()
-
-
-@pytest.mark.slow
-def test_a_page_refreshes_itself_and_says_when_it_cannot(world, url, page):
-    log_in(page, url, world)
-    world.pay("UNKNOWN")
-    expect(page.get_by_text("1 case is open")).to_be_visible()
-    expect(page.get_by_role("navigation", name="Pages").get_by_role("link", name="Cases")).to_contain_text("1")
-    expect(page.locator(".chart canvas")).to_have_count(2)
-    page.context.set_offline(True)
-    expect(page.get_by_text("may be out of date")).to_be_visible()
-    page.context.set_offline(False)
-    expect(page.get_by_text("may be out of date")).to_be_hidden()
-
-
-@pytest.mark.slow
-def test_a_refresh_that_falls_inside_a_click_does_not_swallow_it(world, url, page):
-    world.pay("UNKNOWN")
-    log_in(page, url, world)
-    page.clock.install()
-    page.reload()
-    page.locator("[data-live] a[href^='/cases']").first.hover()
-    page.mouse.down()
-    world.pay("UNKNOWN-TOO")
-    page.clock.run_for(30_000)
-    page.wait_for_function("!document.querySelector('.htmx-request')")
-    page.mouse.up()
-    page.wait_for_url("**/cases*")
