@@ -37,6 +37,9 @@ class Database(Protocol):
     def copy_to_sqlite_file(self, conn: Connection, path: Path) -> bool:
         """Copy the whole database to a new SQLite file. Return False, with nothing done, if it has no native way to."""
 
+    def tolerating_broken_text(self, conn: Connection) -> AbstractContextManager[None]:
+        """Within this context, read stored text that is not UTF-8 with its bad bytes escaped, instead of failing."""
+
     def number_from(self, conn: Connection, table: Table, next_id: int) -> None:
         """Set the id that the table's next row gets. On SQLite, only for a table with AUTOINCREMENT."""
 

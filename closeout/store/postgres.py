@@ -105,6 +105,9 @@ class Postgres:
     def copy_to_sqlite_file(self, conn: Connection, path: Path) -> bool:
         return False
 
+    def tolerating_broken_text(self, conn: Connection) -> AbstractContextManager[None]:
+        return nullcontext()  # the server stores none
+
     def number_from(self, conn: Connection, table: Table, next_id: int) -> None:
         conn.execute(select(func.setval(f"{table.name}_id_seq", next_id, False)))
 

@@ -7,7 +7,9 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from operator import methodcaller
 from pathlib import Path
+from typing import cast
 
 from filelock import lock_descriptor, unlock_descriptor
 from sqlalchemy import Connection, Table, create_engine, func, select
@@ -92,6 +94,15 @@ class Sqlite:
     def copy_to_sqlite_file(self, conn: Connection, path: Path) -> bool:
         conn.exec_driver_sql("VACUUM INTO ?", (str(path),))
         return True
+
+    @contextmanager
+    def tolerating_broken_text(self, conn: Connection) -> Iterator[None]:
+        driver = cast(sqlite3.Connection, conn.connection.driver_connection)
+        driver.text_factory = methodcaller("decode", "utf-8", "backslashreplace")
+        try:
+            yield
+        finally:
+            driver.text_factory = str
 
     def number_from(self, conn: Connection, table: Table, next_id: int) -> None:
         conn.exec_driver_sql("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))

@@ -18,6 +18,8 @@ from closeout.reconcile.coverage import MAX_DAYS, Cover, Span, coverage_calendar
 from closeout.reconcile.findings import MOST_ENTRIES
 from closeout.reconcile.runs import Action, FindingKind
 from closeout.reconcile.statements import ImportedStatement
+from closeout.services.audit.chain import Broken
+from closeout.services.audit.search import STORED, AuditRow, fetch_stored, read_row
 from closeout.settings import DEFAULT_ACCOUNT
 from closeout.store import Store, Tx
 from closeout.store.sql import among
@@ -113,7 +115,7 @@ class WriteOff(NamedTuple):
 def write_offs(store: Store, start: datetime, end: datetime) -> Iterator[WriteOff]:
     """Yield each change to a write-off. They are read from the audit log, so a later undo does not alter the period."""
     query = (
-        select(audit, func.coalesce(listing_account_of(audit.c.order_no), orders.c.account).label("account"))
+        select(func.coalesce(listing_account_of(audit.c.order_no), orders.c.account), *STORED.values())
         .outerjoin_from(audit, orders, orders.c.order_no == audit.c.order_no)
         .where(audit.c.action == "order.written_off", ~audit.c.routine, audit.c.at >= start, audit.c.at < end)
         .order_by(audit.c.id)
@@ -122,15 +124,21 @@ def write_offs(store: Store, start: datetime, end: datetime) -> Iterator[WriteOf
     after_id = 0
     while True:
         with store.read() as tx:
-            rows = tx.conn.execute(query.where(audit.c.id > after_id)).all()
-        if not rows:
+            found = fetch_stored(tx, query.where(audit.c.id > after_id))
+        if not found:
             return
-        for row in rows:
-            account, change_minor = row.account or DEFAULT_ACCOUNT, row.detail["amount_minor"] - row.detail["was"]
-            yield WriteOff(
-                account, row.detail["currency"], to_ms(row.at), row.order_no, row.reason, row.actor, change_minor
-            )
-        after_id = rows[-1].id
+        for account, *stored in found:
+            row = read_row(stored)
+            yield _write_off(account or DEFAULT_ACCOUNT, row)
+            after_id = row.id
+
+
+def _write_off(account: str, row: AuditRow) -> WriteOff:
+    match row.detail:
+        case {"amount_minor": int(now_minor), "was": int(was_minor), "currency": str(currency)} if not row.unreadable:
+            who_and_why = (row.order_no or "", row.reason or "", row.actor)
+            return WriteOff(account, currency, to_ms(row.at), *who_and_why, now_minor - was_minor)
+    raise Broken("audit_row_damaged", "Audit row %(row)s is damaged, so the write-offs cannot be added up.", row=row.id)
 
 
 def _steps(start: datetime) -> Iterator[Select[*tuple[Any, ...]]]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from sqlalchemy import ColumnElement, func, select
 
 from closeout.services.audit.chain import START, Checker, Head, Range, Seal, Stored, Verification, row_hash, seal_after
-from closeout.services.audit.search import STORED
+from closeout.services.audit.search import STORED, fetch_stored
 from closeout.services.tasks import Progress, Task
 from closeout.store import Actor, Store, Tx
 from closeout.store.facts import read_fact, write_fact
@@ -60,7 +60,7 @@ def stored_rows(tx: Tx, *conditions: ColumnElement[bool], limit: int) -> list[St
     """Return rows in id order, with their values exactly as stored, since a conversion could hide a change."""
     # The flag is read the same on every database, so that a log can move between them.
     columns = (STORED | {"routine": StoredFlag(audit.c.routine)}).values()
-    return list(tx.conn.execute(select(*columns).where(*conditions).order_by(audit.c.id).limit(limit)).all())
+    return list(fetch_stored(tx, select(*columns).where(*conditions).order_by(audit.c.id).limit(limit)))
 
 
 _SEALS_PER_READ = 100

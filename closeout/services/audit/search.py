@@ -1,16 +1,16 @@
 """Finding audit rows by order, person, action and time, newest first."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Row, func, literal, select, text, tuple_, type_coerce
+from sqlalchemy import ColumnElement, Row, Select, func, literal, select, text, tuple_, type_coerce
 from sqlalchemy.types import NullType
 
 from closeout.clock import EPOCH, from_ms, rfc3339
-from closeout.services.audit.chain import COLUMNS
+from closeout.services.audit.chain import COLUMNS, Stored
 from closeout.services.audit.log import ROUTINE_ACTIONS
 from closeout.store import ActorKind, Store, Tx
 from closeout.store.sql import has_id
@@ -90,7 +90,7 @@ def search(tx: Tx, which: AuditFilter, *, cursor: int | None = None, limit: int)
     query = _SELECT_ROWS.where(*which.subject_conditions(), *which.time_conditions(by_index=False))
     if cursor is not None:
         query = query.where(audit.c.id < cursor)
-    rows = [_read(row) for row in tx.conn.execute(query.order_by(audit.c.id.desc()).limit(limit + 1))]
+    rows = _rows(tx, query.order_by(audit.c.id.desc()).limit(limit + 1))
     return AuditPage(rows[:limit], rows[limit - 1].id if len(rows) > limit else None)
 
 
@@ -105,8 +105,17 @@ def every_row(store: Store, which: AuditFilter) -> Iterator[AuditRow]:
 
 
 def get_row(tx: Tx, row_id: int) -> AuditRow | None:
-    row = tx.conn.execute(_SELECT_ROWS.where(has_id(audit, row_id))).first()
-    return _read(row) if row else None
+    return next(iter(_rows(tx, _SELECT_ROWS.where(has_id(audit, row_id)))), None)
+
+
+def fetch_stored(tx: Tx, query: Select[*tuple[Any, ...]]) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Run a query of `STORED` columns, whatever they hold."""
+    with tx.database.tolerating_broken_text(tx.conn):
+        return tx.conn.execute(query).all()
+
+
+def _rows(tx: Tx, query: Select[*tuple[Any, ...]]) -> list[AuditRow]:
+    return [read_row(stored) for stored in fetch_stored(tx, query)]
 
 
 def _by_time(tx: Tx, which: AuditFilter, cursor: int | None, limit: int) -> AuditPage:
@@ -124,7 +133,7 @@ def _by_time(tx: Tx, which: AuditFilter, cursor: int | None, limit: int) -> Audi
         if stop := tx.conn.execute(edge).first():
             span.insert(0, position >= _position_of(*stop))
     query = _SELECT_ROWS.where(*span, *which.subject_conditions()).order_by(*newest_first).limit(limit + 1)
-    rows = [_read(row) for row in tx.conn.execute(query)]
+    rows = _rows(tx, query)
     return AuditPage(rows[:limit], rows[limit - 1].id if len(rows) > limit else stop.id if stop else None)
 
 
@@ -132,7 +141,7 @@ def _position_of(stored_at: object, row_id: int) -> ColumnElement[Any]:
     return tuple_(literal(stored_at), literal(row_id, audit.c.id.type))
 
 
-def _read(stored: Row[*tuple[Any, ...]]) -> AuditRow:
+def read_row(stored: Stored) -> AuditRow:
     """Convert a stored row. A damaged one must still be shown, so it is read as far as it can be."""
     values, unreadable = dict(zip(COLUMNS, stored, strict=True)), {}
     for name, value in values.items():

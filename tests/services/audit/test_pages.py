@@ -7,10 +7,12 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from closeout.backoffice.casework import decisions
+from closeout.backoffice.reports.figures import write_offs
 from closeout.backoffice.wording.reader import Reader
 from closeout.backoffice.wording.story import sentence
 from closeout.orders import actions
 from closeout.orders.cases import Act
+from closeout.services.audit.chain import Broken
 from closeout.services.audit.seals import seal
 from closeout.services.audit.search import AuditFilter, search
 from closeout.services.tasks import free_tasks, run_task
@@ -94,6 +96,7 @@ def test_an_export_can_be_verified_on_the_page(console):
         "detail = '{\"note\": '",
         "detail = '[1]'",
         r"""detail = '{"note": "\ud800"}'""",
+        "detail = CAST(x'7bff7d' AS text)",
         "at = 'yesterday'",
         "at = 9000000000000000000",
         "deadline = x'00ff'",
@@ -132,6 +135,15 @@ def test_a_row_that_was_altered_but_can_be_read_says_that_it_differs_from_its_se
     tamper(f"UPDATE audit SET detail = '{odd}' WHERE id = {paid}")
     assert "does not match its seal" in console.get(f"/audit/{paid}").words
     assert [console.get(path).status for path in ("/audit", "/orders/A2")] == [200, 200]
+
+
+def test_a_report_names_a_damaged_write_off_rather_than_leave_it_out(world, clock, tamper):
+    world.pay(world.place(), 700)
+    world.do(actions.write_off, "A1", "Agreed with the buyer", actor=Actor.person("ann"))
+    [row_id] = [row.id for row in world.audit() if row.action == "order.written_off"]
+    tamper(f"UPDATE audit SET detail = '{{' WHERE id = {row_id}")
+    with pytest.raises(Broken, match=f"Audit row {row_id} is damaged"):
+        list(write_offs(world.store, clock(), clock() + timedelta(days=1)))
 
 
 def test_rows_about_people_name_them_in_words(world):
