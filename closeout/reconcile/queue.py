@@ -212,7 +212,10 @@ def record_refusal(store: Store, request: Request, refusal: Refusal) -> None:
 
 
 def run_queued(store: Store) -> int:
-    """Do the runs that are queued or were interrupted, and return how many. Do nothing if another has the run lock."""
+    """Do the runs that are queued or were interrupted, and return how many. Do nothing if another has the run lock.
+
+    Unfinished withdrawals come before them, and the fees of earlier statements after them.
+    """
     if not (_runnable(store) or unfinished_withdrawals(store) or unread_statements(store)):
         return 0
     with try_run_lock(store) as space:

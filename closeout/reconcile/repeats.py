@@ -39,7 +39,9 @@ def is_line_of(line: FromClause, record: FromClause) -> ColumnElement[bool]:
 
 def _rank(line: FromClause, place: FromClause) -> ColumnElement[Any]:
     """Return a key that is lowest for the line that counts. `line` may be the empty side of an outer join."""
-    unsaid = case((line.c.fee_minor.is_(None), 4), else_=0) + case((line.c.payout_id.is_(None), 2), else_=0)
+    # A trade bill shows 0 for a fee that is charged afterwards. In a fee that stands alone, 0 is a rounded fraction.
+    has_fee = (line.c.fee_minor != 0) | line.c.identity.is_not(None)
+    unsaid = case((has_fee, 0), else_=4) + case((line.c.payout_id.is_(None), 2), else_=0)
     unsaid += case((line.c.is_excerpt.is_not(None), 1), else_=0)
     return tuple_(unsaid, place.c.statement_id, place.c.position)
 

@@ -12,6 +12,12 @@ from tests.support.books import FINANCE
 from tests.support.fees import row, saved, table
 
 RATE = "2.9% + 0.30"
+on_both_databases = pytest.mark.parametrize("database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
 
 
 @pytest.fixture
@@ -60,6 +66,7 @@ def test_a_dry_run_finds_it_and_opens_no_case(books):
     assert (wrong(books, run), books.open_cases()) == ([("A0", "fee_too_high", 100)], [])
 
 
+@on_both_databases
 def test_a_fee_may_fit_any_rate_of_its_currency_and_other_currencies_are_not_checked(books):
     set_rate(books, ["1.5% + 0.25 EUR", "2.5% + 0.25 eur", "3.6% + 10 JPY"])
     others = [
@@ -87,6 +94,7 @@ def test_a_fee_in_two_kinds_of_file_has_one_case_which_stays_accepted(books, tmp
     assert (wrong(books, books.reconcile(trades)), fee_cases(books)) == ([], [])
 
 
+@on_both_databases
 def test_the_case_ends_with_the_last_statement_that_lists_the_fee(books):
     runs = [books.reconcile(table(books, *charged(*fees))) for fees in (["4.20"], ["4.20", "3.20"])]
     for run, left in zip(runs, (1, 0), strict=True):
@@ -101,6 +109,7 @@ def test_the_case_ends_at_the_next_run_once_the_rate_fits(books):
     assert [case.params["payment_id"] for case in fee_cases(books)] == ["P1"]
 
 
+@on_both_databases
 def test_many_wrong_fees_in_a_file_share_one_case_until_the_rate_is_corrected(books, monkeypatch):
     monkeypatch.setattr(fee_check, "MOST_CASES", 2)
     monkeypatch.setattr(fee_check, "MOST_FINDINGS", 3)

@@ -17,6 +17,11 @@ from tests.support.fees import changes, row, saved, table
 ROWS = [row("A1", "P1", "10.00", fee="0.30", payout_id="po_1"), row("", "", "9.70", "payout", payout_id="po_1")]
 
 
+@pytest.fixture
+def database():
+    return "sqlite"
+
+
 def as_the_release_left_it(books):
     with books.store.write(FINANCE) as tx:
         tx.conn.execute(balance_lines.delete())
@@ -52,6 +57,7 @@ def test_a_statement_gains_what_an_import_would_keep_and_no_money_changes(books,
     assert [name for name in before if before[name] != after[name]] == ["statements", "balance_lines"]
 
 
+@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def test_overlapping_statements_and_the_same_file_given_again_count_once(books):
     path = table(books, *ROWS)
     books.reconcile(path, table(books, *reversed(ROWS)))

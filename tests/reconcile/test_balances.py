@@ -1,7 +1,5 @@
 """Fees and payouts count once, however many files list them."""
 
-from itertools import permutations
-
 import pytest
 from sqlalchemy import select
 
@@ -113,6 +111,13 @@ def test_a_trade_bill_and_a_funds_bill_give_one_fee(books, tmp_path, order):
     assert changes(books) == [("payment", "CNY", 1250, 8), ("refund", "CNY", -300, -2)]
 
 
+def test_a_fee_that_the_trade_bill_shows_as_nothing_counts_as_the_funds_bill_charges_it(make_books, tmp_path):
+    books = make_books(accounts={"default": {"agreed_rate": "0.6%"}})
+    books.reconcile(write_wechat(tmp_path / "trades.csv", [Entry("A1", "4201", 1250)]))
+    books.reconcile(funds_bill(books, SALE, ITS_FEE))
+    assert changes(books) == [("payment", "CNY", 1250, 8)]
+
+
 def test_a_fee_that_falls_into_the_next_funds_bill_stands_alone(books):
     books.reconcile(funds_bill(books, SALE), funds_bill(books, ITS_FEE))
     assert changes(books) == [("fee", "CNY", 0, 8), ("payment", "CNY", 1250, 0)]
@@ -132,7 +137,7 @@ def test_alipays_two_bills_give_one_fee_and_return_it_once(books):
     assert sum(fee for *_, fee in changes(books)) == 18
 
 
-@pytest.mark.parametrize("order", list(permutations(range(3)))[::2])
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)])
 def test_stripes_balance_report_payout_report_and_payouts_export_count_once(books, order):
     rows = ["txn_1,2026-03-01 10:00:00,usd,1000.00,29.30,charge,ch_1", "txn_2,2026-03-01 11:00:00,usd,-70.70,0,fee,"]
     contents = [

@@ -11,6 +11,12 @@ A2,4200001234567890123456789012,10.00,USD,2026-03-01 09:30:00,payment
 00123,R1,5.25,CNY,2026-03-15 23:59:59,refund
 """
 
+PLAIN_WITH_FEES = """order_no,payment_id,amount,currency,paid_at,type,fee,payout_id
+A1,P1,19.99,USD,2026-03-01 10:00:09,payment,0.885,po_1
+,,2.00,USD,2026-03-02 09:00:00,fee,,po_1
+,,17.10,USD,2026-03-03 06:00:00,payout,,po_1
+"""
+
 WECHAT_LEGACY = """交易时间,公众账号ID,商户号,子商户号,设备号,微信订单号,商户订单号,用户标识,交易类型,交易状态,付款银行,货币种类,\
 总金额,企业红包金额,微信退款单号,商户退款单号,退款金额,企业红包退款金额,退款类型,退款状态,商品名称,商户数据包,手续费,费率
 `2026-03-01 10：00：09,`wx1,`19,`0,`,`4201,`A1,`o1,`JSAPI,`SUCCESS,`CFT,`CNY,`12.5,`0,`0,`0,`0,`0,`,`,`茶, "绿",`,`0,`0.60%
@@ -130,7 +136,7 @@ PSP1,A1,2026-03-01 14:00:00,CET,Refunded,REF1,USD,4.00,USD,4.00
 """
 
 EVERY_TEXT = (
-    *(PLAIN, WECHAT_LEGACY, ALIPAY, PAYPAL),
+    *(PLAIN, PLAIN_WITH_FEES, WECHAT_LEGACY, ALIPAY, PAYPAL),
     *(STRIPE_PAYMENTS, STRIPE_ITEMIZED, ADYEN_SETTLEMENT, ADYEN_ACCOUNTING),
     *(ALIPAY_ACCOUNT, WECHAT_FUNDS, STRIPE_BALANCE, STRIPE_PAYOUTS, PAYPAL_SETTLEMENT),
 )

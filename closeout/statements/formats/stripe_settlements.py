@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, tzinfo
 
+from closeout.errors import Refusal
 from closeout.movements import PAYOUT_KINDS, BalanceKind, Kind
 from closeout.statements.formats.other_rows import read_row
 from closeout.statements.formats.reader import Meaning, distinct
@@ -136,7 +137,15 @@ class ExportedPayments:
 
 
 def _optional_time(table: Table, field: str) -> Callable[[Row], int | None]:
+    """Return a reader of a time that no money depends on. It gives None for a cell that it cannot read."""
     if not table.has(field):
         return lambda _: None
     cell_of, time_of = columns.text(table, field), columns.Times(table, field, zone_of(table, field)).read
-    return lambda row: time_of(row) if cell_of(row) else None
+
+    def read(row: Row) -> int | None:
+        try:
+            return time_of(row) if cell_of(row) else None
+        except Refusal:
+            return None
+
+    return read
