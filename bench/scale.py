@@ -1,6 +1,7 @@
 """Closes, the API and every page on PostgreSQL, with more and more orders stored. A tenth of them are pending.
 
-The stored orders, an audit row for each, and payments for a tenth are written by SQL, as the API would take hours.
+The stored orders, their audit rows and search terms, and payments for a tenth are written by SQL, as the API would take
+hours. Each order has a buyer with two common names and an address of their own.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import time
 
 from bench import harness
 from closeout.backoffice.counts import fold_counts
+from closeout.backoffice.money.takings import store_takings
 from tests.support.servers import PostgresServer
 
 BURST = 20_000
@@ -20,6 +22,11 @@ PAGES = (
     "/orders?state=overdue",
     "/orders?state=closed",
     "/orders/OLD000050001",
+    "/search?q=buyer50001@example.org",
+    "/search?q=first7",
+    "/search?q=first7+last3",
+    "/search?q=first7+first8",  # two common words that no order has together
+    "/search?q=19.99",
     "/failed",
     "/backends",
     "/reconciliation",
@@ -29,10 +36,12 @@ PAGES = (
 )
 _ORDERS = """
 INSERT INTO orders (order_no, state, amount_minor, currency, paid_minor, created_at, updated_at, deadline, due_at,
-                    closed_at, close_reason, policy, grace_ms, late_payment, reopen_limit_ms)
+                    closed_at, close_reason, policy, grace_ms, late_payment, reopen_limit_ms, metadata)
 SELECT 'OLD' || lpad(n::text, 9, '0'), state, 1999, 'CNY', CASE state WHEN 'paid' THEN 1999 ELSE 0 END,
        at, at, due, due,
-       CASE state WHEN 'closed' THEN at END, CASE state WHEN 'closed' THEN 'unpaid' END, 'default', 0, 'reopen', 0
+       CASE state WHEN 'closed' THEN at END, CASE state WHEN 'closed' THEN 'unpaid' END, 'default', 0, 'reopen', 0,
+       json_build_object('name', 'First' || mod(n, 101) || ' Last' || mod(n, 997),
+                         'email', 'buyer' || n || '@example.org')::text
 FROM generate_series(1, {count}) n,
      LATERAL (SELECT CASE WHEN n > {count} * 0.9 THEN 'pending'
                           WHEN mod(n, 9) = 6 THEN 'paid' ELSE 'closed' END AS state,
@@ -47,6 +56,9 @@ _REST = (
     "INSERT INTO ledger_aliases SELECT reference, id FROM ledger",
     "INSERT INTO ledger_records (transaction_id, statement_id, position, at, recorded_at, arrival, route)"
     " SELECT id, 0, 1, at, recorded_at, 1, 'api' FROM ledger",
+    "INSERT INTO search_terms SELECT term, id FROM orders, unnest(ARRAY['=19.99', 'FIRST' || mod(id, 101),"
+    " 'LAST' || mod(id, 997), 'BUYER' || id, 'buyer' || id || '@example.org']) term ORDER BY term COLLATE \"C\", id",
+    "INSERT INTO facts (name, value) SELECT 'orders_indexed_to', max(id)::text FROM orders",
     # A stand-in for the seals that a running installation would have made along the way.
     "INSERT INTO audit_seals SELECT 1, 0, max(id), 0, '', '', repeat('0', 64), '' FROM audit",
 )
@@ -68,6 +80,7 @@ def fill(shop, count):
     ):
         harness.query(shop, statement)
     fold_counts(shop.world.store)
+    store_takings(shop.world.store)
 
 
 def p95_ms(call, first):

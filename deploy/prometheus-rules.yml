@@ -42,11 +42,11 @@ groups:
   - name: closeout-closing
     rules:
       - alert: CloseoutOrdersOverdue
-        expr: max by (job) (closeout_oldest_overdue_seconds) > 300
+        expr: max by (job) (closeout_longest_past_grace_seconds) > 300
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The oldest overdue order is {{ $value | humanizeDuration }} past its deadline.
+          summary: An order is {{ $value | humanizeDuration }} past its deadline and grace.
       - alert: CloseoutFailedCloses
         expr: max by (job) (closeout_failed_closes) >= 10
         for: 2m
@@ -58,6 +58,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An order's close has been failing for {{ $value | humanizeDuration }}.
+      - alert: CloseoutOtherFailures
+        expr: max by (job) (closeout_other_failures) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A notice or a gateway call is failing for {{ $value }} orders, without holding up a close.
       - alert: CloseoutEventsUndelivered
         expr: max by (job) (closeout_oldest_undelivered_seconds) > 300
         for: 1m

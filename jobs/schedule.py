@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from closeout.backoffice.casework.bulk import decide_matching
 from closeout.backoffice.failed_closes import run_remedy_task
+from closeout.backoffice.money.takings import store_takings
 from closeout.backoffice.reports.issuing import (
     issue_daily,
     issue_monthly,
@@ -42,6 +43,7 @@ CHORES: tuple[Chore, ...] = (
     IntervalChore("forget_backends", forget_unseen_backends, timedelta(minutes=10)),
     IntervalChore("seal_audit", seal, timedelta(seconds=15)),
     IntervalChore("alerts", watch_and_send, timedelta(minutes=1)),
+    IntervalChore("takings", store_takings, timedelta(seconds=30)),
     CronChore("report", issue_daily, lambda settings: cron_of(settings.reports.schedule)),
     CronChore("weekly_report", issue_weekly, lambda settings: cron_of(settings.reports.weekly_schedule)),
     CronChore("monthly_report", issue_monthly, lambda settings: cron_of(settings.reports.monthly_schedule)),

@@ -8,7 +8,7 @@ from apiflask import APIBlueprint
 from flask import Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
 
-from closeout.backoffice.counts import order_counts
+from closeout.backoffice.counts import longest_past_grace, order_counts
 from closeout.operations.alert_kinds import AlertKind
 from closeout.operations.incidents import active_alerts
 from closeout.orders.pauses import pauses_in_force
@@ -17,7 +17,7 @@ from closeout.services.notify.outbox import count_failing
 from closeout.shop.delivery.queue import undelivered
 from closeout.store import Tx
 from closeout.store.tables.timers import COUNTERS
-from closeout.timeouts.failures import count_failed, longest_failure
+from closeout.timeouts.failures import CLOSES, OTHERS, count_failed, longest_failure
 from closeout.timers.backends import backend_statuses
 from closeout.timers.end_to_end import end_to_end_lags
 from closeout.timers.heartbeats import role_statuses
@@ -36,7 +36,9 @@ bp.register_error_handler(401, as_json)
 _METRICS = {
     "orders": ("gauge", "Orders by state. Overdue, held, paused, waiting and outage also count under their state."),
     "oldest_overdue_seconds": ("gauge", "How late the oldest overdue order is."),
-    "failed_closes": ("gauge", "Orders whose gateway step or delivery is failing now."),
+    "longest_past_grace_seconds": ("gauge", "How long an overdue order has been past its deadline and its grace."),
+    "failed_closes": ("gauge", "Orders whose close, or its delivery to the shop, is failing now."),
+    "other_failures": ("gauge", "Orders with a failing delivery or gateway step that holds up no close."),
     "oldest_failed_close_seconds": ("gauge", "How long the oldest failed close has been failing."),
     "undelivered_events": ("gauge", "Webhooks to the shop that are queued, on their way, failing or held."),
     "oldest_undelivered_seconds": ("gauge", "Age of the oldest undelivered event."),
@@ -89,8 +91,10 @@ def _orders(tx: Tx) -> Samples:
     yield "oldest_overdue_seconds", {}, _age_seconds(tx, counts.pop("oldest_overdue"))
     for state, count in counts.items():
         yield "orders", {"state": state}, count
-    yield "failed_closes", {}, count_failed(tx)
-    yield "oldest_failed_close_seconds", {}, longest_failure(tx).total_seconds()
+    yield "longest_past_grace_seconds", {}, longest_past_grace(tx).total_seconds()
+    yield "failed_closes", {}, count_failed(tx, CLOSES)
+    yield "other_failures", {}, count_failed(tx, OTHERS)
+    yield "oldest_failed_close_seconds", {}, longest_failure(tx, CLOSES).total_seconds()
     unsent = undelivered(tx)
     yield "undelivered_events", {}, unsent.events
     yield "oldest_undelivered_seconds", {}, unsent.oldest.total_seconds()

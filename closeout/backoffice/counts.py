@@ -8,11 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, func, literal_column, select, type_coerce
+from sqlalchemy import BigInteger, Select, func, literal_column, select, type_coerce
 
 from closeout.clock import from_ms, to_ms
+from closeout.orders.transition import DEADLINE
 from closeout.store import Actor, Store, Tx
 from closeout.store.facts import read_fact, write_fact
 from closeout.store.tables.audit import FOLDED_TO, audit
@@ -23,6 +24,8 @@ from closeout.store.writes import upsert
 _COUNTS = "order_counts"
 _FOLD_ROWS = 100_000
 _MINUTE_MS = 60_000
+# A capped count that reaches this stands for "this many or more".
+MOST_COUNTED = 10_000
 
 # Orders with these waits are counted separately and never as overdue, however late they are.
 SET_APART = (Wait.HELD, Wait.PAUSED, Wait.BRAKED, Wait.GATEWAY, Wait.OUTAGE)
@@ -42,6 +45,10 @@ class OrderCounts:
     waiting: int  # on a gateway
     outage: int  # waiting for the shop's reports
     oldest_overdue: datetime | None  # its deadline
+
+    @property
+    def total(self) -> int:
+        return sum(getattr(self, state) for state in State)
 
 
 class Activity(NamedTuple):
@@ -74,6 +81,16 @@ def order_counts(tx: Tx) -> OrderCounts:
         outage=waits[Wait.OUTAGE],
         oldest_overdue=oldest,
     )
+
+
+def longest_past_grace(tx: Tx) -> timedelta:
+    """Return how long the most overdue order has been past both its deadline and its grace, or zero if none is."""
+    soonest = select(func.min(DEADLINE + orders.c.grace_ms)).where(orders.c.deadline <= tx.now, NOT_SET_APART)
+    return timedelta(milliseconds=max(tx.now_ms - (tx.conn.scalar(soonest) or tx.now_ms), 0))
+
+
+def capped_count(tx: Tx, query: Select[*tuple[Any, ...]], most: int = MOST_COUNTED) -> int:
+    return tx.conn.execute(select(func.count()).select_from(query.limit(most).subquery())).scalar_one()
 
 
 def activity(tx: Tx, since: datetime, step: timedelta) -> list[Activity]:

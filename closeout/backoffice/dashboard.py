@@ -1,12 +1,13 @@
 """The figures for the overview page, and for the frame around every page: side bar counts, pauses and any outage."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import select
 
-from closeout.backoffice.counts import OrderCounts, order_counts
+from closeout.backoffice.casework.queue import CaseFilter, totals_by_kind
+from closeout.backoffice.counts import MOST_COUNTED, OrderCounts, capped_count, longest_past_grace, order_counts
 from closeout.errors import Refusal
 from closeout.orders.cases import IS_OPEN
 from closeout.orders.events import events_are_held
@@ -15,17 +16,16 @@ from closeout.reconcile.coverage import MissingSpan, missing_statements
 from closeout.reconcile.runs import Run, Status, Trigger, list_runs
 from closeout.shop.delivery.queue import Undelivered, undelivered
 from closeout.store import Tx
-from closeout.store.sql import join_sum, split_sum
+from closeout.store.sql import any_row
 from closeout.store.tables.cases import cases
-from closeout.store.tables.orders import State
-from closeout.timeouts.failures import failing_order_ids
+from closeout.store.tables.orders import orders
+from closeout.timeouts.failures import CLOSES, OTHERS, failing_order_ids
 from closeout.timers.arming import missing_redis
 from closeout.timers.backends import BackendStatus, backend_statuses
 from closeout.timers.heartbeats import role_statuses
 from closeout.timers.outages import Outage, current_outage
 
-# A count that reaches this stands for "this many or more".
-MOST_COUNTED = 10_000
+_OPEN_CASES = select(cases.c.id).where(IS_OPEN)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,14 +41,8 @@ class Frame:
 
 
 def read_frame(tx: Tx) -> Frame:
-    open_cases = select(cases.c.id).where(IS_OPEN)
-    return Frame(
-        capped_count(tx, failing_order_ids()), capped_count(tx, open_cases), all_pauses(tx), current_outage(tx)
-    )
-
-
-def capped_count(tx: Tx, query: Select[Any]) -> int:
-    return tx.conn.execute(select(func.count()).select_from(query.limit(MOST_COUNTED).subquery())).scalar_one()
+    failed_closes = capped_count(tx, failing_order_ids(CLOSES))
+    return Frame(failed_closes, capped_count(tx, _OPEN_CASES), all_pauses(tx), current_outage(tx))
 
 
 # Every order is overdue for a moment before it closes. Only a longer wait needs a person.
@@ -59,11 +53,14 @@ _LATE_AFTER = timedelta(minutes=1)
 class Dashboard:
     counts: OrderCounts
     longest_overdue: timedelta
+    longest_past_grace: timedelta
+    is_all_on_time: bool  # no order is past its deadline, not even one that is set apart
     failed_closes: int
+    other_failures: int
     undelivered: Undelivered
     events_are_held: bool
     open_cases: int
-    case_amounts_minor: dict[str, int]  # by currency; of the first MOST_COUNTED cases
+    case_amounts_minor: dict[str, int] | None  # by currency; None if there are no cases, or too many to add up
     backends: list[BackendStatus]
     roles_down: list[str]
     no_redis: Refusal | None
@@ -74,28 +71,27 @@ class Dashboard:
 
     @property
     def is_running_late(self) -> bool:
-        return self.longest_overdue > _LATE_AFTER
+        return self.longest_past_grace > _LATE_AFTER
 
     @property
     def shop_is_behind(self) -> bool:
         return self.undelivered.oldest > _LATE_AFTER
 
-    @property
-    def has_orders(self) -> bool:
-        return any(getattr(self.counts, state) for state in State)
-
 
 def read_dashboard(tx: Tx) -> Dashboard:
     counts = order_counts(tx)
-    open_cases, amounts_minor = _open_cases(tx)
+    open_cases = capped_count(tx, _OPEN_CASES)
     return Dashboard(
         counts=counts,
         longest_overdue=tx.now - (counts.oldest_overdue or tx.now),
-        failed_closes=capped_count(tx, failing_order_ids()),
+        longest_past_grace=longest_past_grace(tx) if counts.overdue else timedelta(),
+        is_all_on_time=not tx.conn.scalar(select(any_row(orders.c.deadline, orders.c.deadline <= tx.now))),
+        failed_closes=capped_count(tx, failing_order_ids(CLOSES)),
+        other_failures=capped_count(tx, failing_order_ids(OTHERS)),
         undelivered=undelivered(tx),
         events_are_held=events_are_held(tx),
         open_cases=open_cases,
-        case_amounts_minor=amounts_minor,
+        case_amounts_minor=_case_amounts(tx) if 0 < open_cases < MOST_COUNTED else None,
         backends=backend_statuses(tx),
         roles_down=[role.name for role in role_statuses(tx) if not role.healthy],
         no_redis=missing_redis(tx.settings),
@@ -106,9 +102,8 @@ def read_dashboard(tx: Tx) -> Dashboard:
     )
 
 
-def _open_cases(tx: Tx) -> tuple[int, dict[str, int]]:
-    counted = select(cases.c.currency, cases.c.amount_minor).where(IS_OPEN).limit(MOST_COUNTED).subquery()
-    query = select(counted.c.currency, func.count(), *split_sum(counted.c.amount_minor)).group_by(counted.c.currency)
-    rows = tx.conn.execute(query).all()
-    amounts_minor = {currency: join_sum(billions, rest) for currency, _, billions, rest in rows if currency}
-    return sum(row[1] for row in rows), amounts_minor
+def _case_amounts(tx: Tx) -> dict[str, int]:
+    amounts = Counter[str]()
+    for total in totals_by_kind(tx, CaseFilter()).values():
+        amounts.update(total.amounts)
+    return {currency: amount_minor for currency, amount_minor in amounts.items() if currency}

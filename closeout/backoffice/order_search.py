@@ -1,51 +1,105 @@
-"""Finding orders: the console's filtered list, its search box, and paging by id through orders and cases for the API.
+"""Listing orders: the console's filtered list with its counts, and paging by id through orders and cases for the API.
 
 Each view of the list follows an index, and the other filters scan a bounded stretch of it.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, select, tuple_
+from sqlalchemy import ColumnElement, func, select, tuple_
 
-from closeout.backoffice.counts import NOT_SET_APART
+from closeout.backoffice.counts import NOT_SET_APART, OrderCounts
 from closeout.clock import to_ms
 from closeout.errors import Invalid
 from closeout.orders.cases import IS_OPEN, Case, find_cases
-from closeout.orders.ledger.entries import Entry, find_entries, known_as
-from closeout.orders.model import BATCH, SELECT_ORDERS, Order, find_orders, orders_by_id, orders_by_number
+from closeout.orders.model import BATCH, SELECT_ORDERS, Order, find_orders
+from closeout.orders.pauses import EVERYTHING, account_scope
 from closeout.orders.transition import DEADLINE
-from closeout.reconcile.payouts.model import Payout, PayoutFilter, find_payouts
+from closeout.shop.sources.status import overdue_in_the_shop
 from closeout.store import Store, Tx
+from closeout.store.sql import among
 from closeout.store.tables.cases import cases
-from closeout.store.tables.ledger import ledger
 from closeout.store.tables.orders import State, Wait, attempts, orders
+from closeout.timeouts.backlog import in_backlog, in_pause_scopes
 
 MAX_SCANNED_ROWS = 50_000
 _PAST_EVERY_ID = 2**62
 
-_WAITS = {"held": [Wait.HELD], "paused": [Wait.PAUSED, Wait.BRAKED], "waiting": [Wait.GATEWAY], "outage": [Wait.OUTAGE]}
-VIEWS = ("pending", "overdue", "paid", "shipped", "completed", "closed", *_WAITS)
+IS_SAVED = orders.c.saved_at.is_not(None)  # from a wrong close
+
+# The views of the orders that are set apart. Each is a field of `OrderCounts`, and is labelled as its first wait.
+WAIT_VIEWS = {
+    "held": [Wait.HELD],
+    "paused": [Wait.PAUSED, Wait.BRAKED],
+    "waiting": [Wait.GATEWAY],
+    "outage": [Wait.OUTAGE],
+}
+_STATE_VIEWS = ("pending", "overdue", "paid", "shipped", "completed", "closed")
+# After these come the views that only another page's figure opens.
+VIEWS = (*_STATE_VIEWS, *WAIT_VIEWS, "saved", "backlog", "shop_overdue")
+_BY_DEADLINE = ("overdue", "backlog", "shop_overdue")
 
 
 @dataclass(frozen=True, slots=True)
 class OrderFilter:
     view: str | None = None  # one of VIEWS
     close_reason: str | None = None
-    account: str | None = None
+    account: str | None = None  # the order's own, or that of any of its attempts
     currency: str | None = None
     since: datetime | None = None  # of creation
     until: datetime | None = None
+    source: str | None = None
+    pause: str = EVERYTHING  # the scope whose backlog the view "backlog" shows
+
+    def indexed_conditions(self, tx: Tx) -> list[ColumnElement[bool]]:
+        """Return the conditions of the view."""
+        match self.view:
+            case None:
+                return []
+            case "overdue":
+                return [orders.c.deadline <= tx.now, NOT_SET_APART]
+            case "backlog":
+                return [in_backlog(tx, self.pause)]
+            case "shop_overdue":
+                return [overdue_in_the_shop(tx)]
+            case "saved":
+                return [IS_SAVED]
+            case view if view in WAIT_VIEWS:
+                return [orders.c.wait.in_([wait.value for wait in WAIT_VIEWS[view]])]
+            case state:
+                return [orders.c.state == State(state).value]
 
     def unindexed_conditions(self) -> list[ColumnElement[bool]]:
         """Return the filter's conditions that no index serves."""
-        names = ("close_reason", "account", "currency")
+        names = ("close_reason", "currency", "source")
         conditions = [orders.c[name] == value for name in names if (value := getattr(self, name))]
+        conditions += [in_pause_scopes(account_scope(self.account))] if self.account else []
         conditions += [orders.c.created_at >= self.since] if self.since else []
         return conditions + ([orders.c.created_at < self.until] if self.until else [])
+
+
+def tab_counts(tx: Tx, which: OrderFilter, counts: OrderCounts) -> dict[str | None, int | None]:
+    """Return the views to offer, each with how many of its orders pass the filter. None is the view of all.
+
+    A view that is too long to search for one page gets None, rather than a count of part of it.
+    """
+
+    def count(view: str | None, *conditions: ColumnElement[bool]) -> int:
+        query = select(func.count()).select_from(orders).where(*replace(which, view=view).indexed_conditions(tx))
+        return tx.conn.execute(query.where(*conditions)).scalar_one()
+
+    sizes: dict[str | None, int] = {None: counts.total}
+    sizes |= {view: getattr(counts, view) for view in _STATE_VIEWS}
+    sizes |= {view: getattr(counts, view) for view in WAIT_VIEWS if getattr(counts, view)}
+    if which.view not in sizes:
+        sizes[which.view] = count(which.view)
+    if not (filters := which.unindexed_conditions()):
+        return dict(sizes)
+    return {view: None if size > MAX_SCANNED_ROWS else size and count(view, *filters) for view, size in sizes.items()}
 
 
 class OrderList(NamedTuple):
@@ -54,8 +108,8 @@ class OrderList(NamedTuple):
 
 
 def page_of_orders(tx: Tx, which: OrderFilter, cursor: str | None, limit: int) -> OrderList:
-    """Return a page of orders: the longest overdue first in the overdue view, and otherwise the newest first."""
-    overdue = which.view == "overdue"
+    """Return a page of orders: the longest overdue first in a view of late ones, and otherwise the newest first."""
+    overdue = which.view in _BY_DEADLINE
     key = (DEADLINE, orders.c.id) if overdue else (orders.c.id,)
     # Given "state =", PostgreSQL walks back through all ids as if the states were evenly spread, but pending orders
     # are last. So compare (state, id) as a tuple instead, which only the state's index can serve.
@@ -63,7 +117,7 @@ def page_of_orders(tx: Tx, which: OrderFilter, cursor: str | None, limit: int) -
     place = (orders.c.state, *key) if state else key
     in_order = key if overdue else tuple(column.desc() for column in place)
     position = tuple_(*place)
-    indexed = _indexed(tx, which.view)
+    indexed = [orders.c.state >= state[0]] if state else which.indexed_conditions(tx)
     if cursor or state:
         last = (*state, *(_position_in(cursor, len(key)) if cursor else [_PAST_EVERY_ID]))
         indexed.append(position > last if overdue else position < last)
@@ -82,65 +136,32 @@ def page_of_orders(tx: Tx, which: OrderFilter, cursor: str | None, limit: int) -
     return OrderList(found[:limit], f"{to_ms(end.deadline)}_{end.id}" if overdue and end.deadline else str(end.id))
 
 
-def every_order(store: Store, which: OrderFilter) -> Iterator[Order]:
+def every_order(store: Store, which: OrderFilter) -> Iterator[tuple[Order, list[str]]]:
+    """Yield every order that passes the filter, with the accounts of its attempts."""
     cursor = None
     while True:
         with store.read() as tx:
             found, cursor = page_of_orders(tx, which, cursor, BATCH)
-        yield from found
+            tried = attempt_accounts(tx, found)
+        yield from ((order, tried[order.id]) for order in found)
         if cursor is None:
             return
 
 
-def _indexed(tx: Tx, view: str | None) -> list[ColumnElement[bool]]:
-    if view == "overdue":
-        return [orders.c.deadline <= tx.now, NOT_SET_APART]
-    if view in _WAITS:
-        return [orders.c.wait.in_([wait.value for wait in _WAITS[view]])]
-    return [orders.c.state >= State(view).value] if view else []
+def attempt_accounts(tx: Tx, listed: Sequence[Order]) -> defaultdict[int, list[str]]:
+    """Return the accounts of these orders' attempts, by order id."""
+    found = defaultdict[int, list[str]](list)
+    if ids := [order.id for order in listed if order.has_attempts]:
+        query = select(attempts.c.order_id, attempts.c.account).where(among(attempts.c.order_id, ids)).distinct()
+        for order_id, account in sorted(tx.conn.execute(query)):
+            found[order_id].append(account)
+    return found
 
 
 def _position_in(cursor: str, length: int) -> tuple[int, ...]:
     if not re.fullmatch("_".join(["-?[0-9]{1,18}"] * length), cursor):
         raise Invalid("invalid_cursor", "This link is not to a page of this list. Start from the first page.")
     return tuple(map(int, cursor.split("_")))
-
-
-MOST_FOUND = 25
-_LAST_CHARACTER = "\U0010ffff"
-
-
-class SearchResult(NamedTuple):
-    orders: list[Order]
-    unclaimed: list[Entry]  # money that belongs to no known order
-    is_exact: bool
-    payouts: Sequence[Payout] = ()
-
-
-def look_up(tx: Tx, typed: str) -> SearchResult:
-    """Search by an order number, the start of one, or any id of a payment, an attempt or a payout."""
-    # An order number may begin or end with a space, but far more often pasting has added one.
-    if not (typed.isprintable() and (found := orders_by_number(tx, [typed]))):
-        typed = typed.strip()
-        if not typed or not typed.isprintable():
-            return SearchResult([], [], is_exact=False)
-        found = orders_by_number(tx, [typed])
-    if found:
-        return SearchResult(list(found.values()), [], is_exact=True)
-    money = find_entries(tx, known_as([typed]), limit=MOST_FOUND)
-    money = money or find_entries(tx, ledger.c.order_no == typed, limit=MOST_FOUND)
-    found = orders_by_number(tx, {entry.order_no for entry in money if entry.order_no})
-    tried = tx.conn.scalars(select(attempts.c.order_id).where(attempts.c.reference == typed)).all()
-    found |= {order.order_no: order for order in orders_by_id(tx, tried)}
-    if not found and (named := find_payouts(tx, *PayoutFilter(payout_id=typed).conditions(), limit=MOST_FOUND)):
-        return SearchResult([], [], is_exact=True, payouts=named)
-    if found or money:
-        return SearchResult(
-            list(found.values()), [entry for entry in money if entry.order_no not in found], is_exact=True
-        )
-    starting = SELECT_ORDERS.where(orders.c.order_no >= typed, orders.c.order_no <= typed + _LAST_CHARACTER)
-    rows = tx.conn.execute(starting.order_by(orders.c.order_no).limit(MOST_FOUND))
-    return SearchResult([Order(*row) for row in rows], [], is_exact=False)
 
 
 def orders_after(tx: Tx, after_id: int, limit: int, *, state: str | None = None) -> list[Order]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from functools import partial
 
 from sqlalchemy import BigInteger, exists, func, select, type_coerce
 
@@ -24,7 +25,7 @@ from closeout.store.tables.cases import cases
 from closeout.store.tables.orders import orders
 from closeout.store.tables.reconcile import runs
 from closeout.timeouts.backlog import waiting_backlog
-from closeout.timeouts.failures import count_failed, longest_failure
+from closeout.timeouts.failures import CLOSES, OTHERS, FailureFilter, count_failed, longest_failure
 from closeout.timers.backends import backend_statuses
 from closeout.timers.outages import api_down_since
 
@@ -125,11 +126,11 @@ def _sources_down(tx: Tx) -> Iterator[Trouble]:
                 yield Trouble(shop.name, {"count": count}, patience)
 
 
-def _failed_closes(tx: Tx) -> Iterator[Trouble]:
+def _failures(tx: Tx, which: FailureFilter) -> Iterator[Trouble]:
     many, too_long = tx.settings.alerts.failed_closes, tx.settings.alerts.failed_closes_after
-    if not many or not (count := count_failed(tx)):
+    if not many or not (count := count_failed(tx, which)):
         return
-    if count >= many or (too_long is not None and longest_failure(tx) >= too_long):
+    if count >= many or (too_long is not None and longest_failure(tx, which) >= too_long):
         yield Trouble("", {"count": count})
 
 
@@ -162,7 +163,8 @@ CHECKS: dict[AlertKind, Callable[[Tx], Iterator[Trouble]]] = {
     AlertKind.API_DOWN: _api_down,
     AlertKind.BACKEND_DOWN: _backends_down,
     AlertKind.SOURCE_DOWN: _sources_down,
-    AlertKind.FAILED_CLOSES: _failed_closes,
+    AlertKind.FAILED_CLOSES: partial(_failures, which=CLOSES),
+    AlertKind.OTHER_FAILURES: partial(_failures, which=OTHERS),
     AlertKind.UNDELIVERED: _undelivered,
     AlertKind.PAUSED: _paused,
     AlertKind.RUN_HELD: runs_held,

@@ -14,6 +14,7 @@ class AlertKind(StrEnum):
     BACKEND_DOWN = "backend_down"
     SOURCE_DOWN = "source_down"
     FAILED_CLOSES = "failed_closes"
+    OTHER_FAILURES = "other_failures"
     UNDELIVERED = "undelivered_events"
     PAUSED = "paused"
     RUN_HELD = "run_held"
@@ -60,6 +61,11 @@ WORDS = {
         N_("Failed closes are piling up"),
         N_("Orders whose close is failing: %(count)s."),
         "/failed",
+    ),
+    AlertKind.OTHER_FAILURES: Words(
+        N_("Notices or gateway calls are failing"),
+        N_("Orders with a failing notice to the shop, or with a second payment that cannot be shut: %(count)s."),
+        "/failed?what=others",
     ),
     AlertKind.UNDELIVERED: Words(
         N_("Events are not reaching the shop"),

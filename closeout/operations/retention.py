@@ -11,6 +11,7 @@ from closeout.operations import incidents
 from closeout.orders.cases import IS_OPEN
 from closeout.orders.ledger.storage import remove_money
 from closeout.orders.model import BATCH, Order, find_orders
+from closeout.orders.search_index import delete_orders, lock_index
 from closeout.reconcile.pruning import prune_runs
 from closeout.reconcile.settlements import forgetting_settlements
 from closeout.services.audit import exports as audit_pruning
@@ -72,6 +73,7 @@ def _walk(
 
 
 def _remove_orders(tx: Tx, old: ColumnElement[bool]) -> None:
+    lock_index(tx)
     at_rest: list[Order] = find_orders(tx, old, _AT_REST, lock=True)
     wanted = {order.order_no for order in at_rest}
     with forgetting_settlements(tx, wanted) as emptied:
@@ -83,5 +85,5 @@ def _remove_orders(tx: Tx, old: ColumnElement[bool]) -> None:
     tx.conn.execute(cases.delete().where(among(cases.c.order_no, numbers)))
     for table in (attempts, events, delivery_log):
         tx.conn.execute(table.delete().where(among(table.c.order_id, ids)))
-    tx.conn.execute(orders.delete().where(among(orders.c.id, ids)))
+    delete_orders(tx, ids)
     audit.record_removals(tx, {order.order_no: order.state for order in gone})

@@ -8,6 +8,7 @@ from sqlalchemy import BigInteger, ColumnElement, Text, Update, bindparam, case,
 from closeout.clock import to_ms
 from closeout.orders.alarms import HAS_ALARMS, follow_change
 from closeout.orders.events import EventType, emit
+from closeout.orders.search_index import reindexing
 from closeout.services.audit import log as audit
 from closeout.store import Tx
 from closeout.store.prepared import Prepared
@@ -30,6 +31,14 @@ _FORFEITED = case(
     ((orders.c.covered_minor == 0) | (_HELD_MINOR <= 0), 0),
     (_HELD_MINOR < orders.c.forfeit_minor, _HELD_MINOR),  # noqa: SIM300
     else_=orders.c.forfeit_minor,
+)
+# An order is saved from a wrong close if it becomes paid when a plain timer would have left it closed. Not so one that
+# a person had put on hold, or that the shop's own timer is in charge of.
+_IS_PAST_DEADLINE = (orders.c.state == State.PENDING.value) & (DEADLINE < NOW)
+_IS_SAVED = (
+    (_IS_PAST_DEADLINE | (orders.c.close_reason == CloseReason.UNPAID.value))
+    & orders.c.wait.is_distinct_from(Wait.HELD.value)
+    & ~orders.c.watched
 )
 _CHANGED = (orders.c.id, orders.c.order_no, HAS_ALARMS)
 _OFF_TIMER = dict.fromkeys(("deadline", "due_at", "wait", "review_at"))
@@ -66,7 +75,8 @@ def change(
     if isinstance(values, PreparedChange):
         rows, values = values.update.run(tx.conn, **given), values.values
     else:
-        rows = list(update_and_read(tx.conn, _update(values), *_CHANGED, params=given))
+        with reindexing(tx, ids, values):
+            rows = list(update_and_read(tx.conn, _update(values), *_CHANGED, params=given))
     if changed := {order_id: order_no for order_id, order_no, _ in rows}:
         audit.record_changes(tx, changed, why, before=before)
         if "due_at" in values and (with_alarms := [order_id for order_id, _, has_alarms in rows if has_alarms]):
@@ -81,7 +91,8 @@ def change(
 def annotate(tx: Tx, ids: Collection[int], values: Values) -> None:
     """Update bookkeeping columns of locked orders, never state or money, with no new version, audit row or event."""
     if ids:
-        tx.conn.execute(orders.update().where(among(orders.c.id, ids)).values(dict(values)), {"now": tx.now_ms})
+        with reindexing(tx, ids, values):
+            tx.conn.execute(orders.update().where(among(orders.c.id, ids)).values(dict(values)), {"now": tx.now_ms})
         if values.get("due_at") is not None:
             queue_arming(tx, ids)
 
@@ -116,12 +127,14 @@ def on_hold(tx: Tx, review_at: datetime | None = None) -> Values:
 
 
 def as_pending(deadline: datetime) -> Values:
-    return {"state": State.PENDING.value, "paid_at": None, "collect_by": None, **_NOT_CLOSED, **on_timer(ms(deadline))}
+    unpaid = dict.fromkeys(("paid_at", "saved_at", "collect_by"))
+    return {"state": State.PENDING.value, **unpaid, **_NOT_CLOSED, **on_timer(ms(deadline))}
 
 
 def as_paid() -> Values:
     shipment = on_timer(orders.c.shipment_ms + NOW)
-    return {"state": State.PAID.value, "paid_at": NOW, "collect_by": None, **_NOT_CLOSED, **shipment}
+    paid = {"paid_at": NOW, "saved_at": case((_IS_SAVED, NOW), else_=orders.c.saved_at), "collect_by": None}
+    return {"state": State.PAID.value, **paid, **_NOT_CLOSED, **shipment}
 
 
 def as_shipped() -> Values:

@@ -62,8 +62,8 @@ Query = Select[*tuple[Any, ...]]
 
 _DAY = timedelta(days=1)
 _PAYOUT_KINDS = [kind.value for kind in PAYOUT_KINDS]
-_SIGN = case(*((ledger.c.kind == kind.value, -1) for kind in OUTWARD), else_=1)
-SIGNED_MINOR = func.coalesce(ledger.c.whole_minor, ledger.c.amount_minor) * _SIGN
+SIGN = case(*((ledger.c.kind == kind.value, -1) for kind in OUTWARD), else_=1)
+SIGNED_MINOR = func.coalesce(ledger.c.whole_minor, ledger.c.amount_minor) * SIGN
 _IN_STATEMENTS = balance_lines.outerjoin(statements, statements.c.id == balance_lines.c.statement_id)
 
 
@@ -217,7 +217,7 @@ def _listed_money() -> Query:
     line = balance_lines.c
     query = _change(
         records,
-        func.coalesce(line.gross_minor, records.c.amount_minor * _SIGN, SIGNED_MINOR),
+        func.coalesce(line.gross_minor, records.c.amount_minor * SIGN, SIGNED_MINOR),
         line.fee_minor,
         **{name: ledger.c[name] for name in ("kind", "reference", "order_no")},
         currency=func.coalesce(line.currency, records.c.currency, ledger.c.currency),

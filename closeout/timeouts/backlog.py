@@ -90,7 +90,12 @@ class Backlog:
 
 def backlog(tx: Tx, scope: str) -> Backlog:
     """Summarise the orders that would time out if this pause were resumed."""
-    return backlog_of(tx, orders.c.deadline <= tx.now, _PARKED | (orders.c.due_at <= tx.now), in_pause_scopes(scope))
+    return backlog_of(tx, in_backlog(tx, scope))
+
+
+def in_backlog(tx: Tx, scope: str) -> ColumnElement[bool]:
+    """Return the condition for a pause's backlog, which both its summary and its list of orders use."""
+    return (orders.c.deadline <= tx.now) & (_PARKED | (orders.c.due_at <= tx.now)) & in_pause_scopes(scope)
 
 
 def backlog_of(tx: Tx, *conditions: ColumnElement[bool]) -> Backlog:

@@ -1,11 +1,14 @@
 """Listing and retrying failed closes: orders stuck on their source, a gateway, a delivery or an internal error.
 
-A retry queries the gateway afresh, whereas a delivery sends the same event again.
+A step that fails without holding up a close, such as the notice of a payment, is listed and retried in the same way,
+but is counted apart. A retry queries the gateway afresh, whereas a delivery sends the same event again.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -16,12 +19,15 @@ from sqlalchemy import (
     distinct,
     func,
     literal,
+    literal_column,
     null,
     select,
+    true,
     type_coerce,
     union_all,
 )
 
+from closeout.orders.events import EventType
 from closeout.orders.model import orders_by_id
 from closeout.orders.transition import annotate
 from closeout.services.audit import log as audit
@@ -30,12 +36,24 @@ from closeout.shop.delivery.worker import deliver_now
 from closeout.store import Actor, Store, Tx
 from closeout.store.columns import Json
 from closeout.store.sql import among
-from closeout.store.tables.orders import Wait, attempts, deliveries, orders
+from closeout.store.tables.orders import State, Wait, attempts, deliveries, events, orders
 from closeout.store.tables.sources import rereads
 from closeout.timeouts.closing import time_out
 from closeout.timeouts.inquiries.worker import inquire_now
 from closeout.timeouts.source_check import bring_rereads_forward, reread_now
 
+# Once an order is paid, its attempts are shut only so that the buyer cannot pay twice.
+_state = select(orders.c.state).where(orders.c.id == attempts.c.order_id).scalar_subquery()
+_IS_FOR_A_CLOSE = _state.in_([State.PENDING.value, State.CLOSED.value])
+# An order's events go out in sequence, so whichever fails holds up a close that is queued behind it.
+_queued = deliveries.alias("queued")
+_HOLDS_UP_A_CLOSE = (
+    select(func.min(_queued.c.event_id))
+    .join_from(_queued, events, events.c.id == _queued.c.event_id)
+    .where(_queued.c.order_id == deliveries.c.order_id, events.c.type == EventType.CLOSED.value)
+    .scalar_subquery()
+    .is_not(None)
+)
 _failures = union_all(
     select(
         attempts.c.order_id,
@@ -46,6 +64,7 @@ _failures = union_all(
         attempts.c.failures,
         attempts.c.failed_since,
         attempts.c.next_at,
+        _IS_FOR_A_CLOSE.label("is_close"),
     ).where(attempts.c.failed_since.is_not(None)),
     select(
         deliveries.c.order_id,
@@ -56,6 +75,7 @@ _failures = union_all(
         deliveries.c.failures,
         deliveries.c.failed_since,
         deliveries.c.next_at,
+        _HOLDS_UP_A_CLOSE,
     ).where(deliveries.c.failed_since.is_not(None)),
     select(
         rereads.c.order_id,
@@ -66,6 +86,7 @@ _failures = union_all(
         rereads.c.failures,
         rereads.c.failed_since,
         rereads.c.next_at,
+        true(),
     ).where(rereads.c.order_id == orders.c.id, orders.c.wait == Wait.REREAD.value),
     select(
         orders.c.id,
@@ -76,8 +97,12 @@ _failures = union_all(
         literal(1, Integer),
         orders.c.deadline,
         orders.c.due_at,
+        true(),
     ).where(orders.c.wait == Wait.ERROR.value),
 ).subquery("failures")
+# The text of a cause's parameters, which tells an HTTP 404 from a 500.
+_DETAIL = func.coalesce(type_coerce(_failures.c.cause_params, Text), literal_column("'null'"))
+_MOST_DETAILS = 8
 
 
 class Failure(NamedTuple):
@@ -89,6 +114,7 @@ class Failure(NamedTuple):
     failures: int
     failed_since: datetime
     next_at: datetime | None
+    is_close: bool
     order_no: str
     amount_minor: int
     currency: str
@@ -100,9 +126,10 @@ class FailureGroup(NamedTuple):
     step: str
     account: str | None
     cause: str
-    cause_params: dict[str, Any] | None  # of one of them
+    cause_params: dict[str, Any] | None
     orders: int
     failed_since: datetime
+    detail: str | None = None  # for `FailureFilter`. None if their parameters differ, and `cause_params` is an example
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,12 +138,15 @@ class FailureFilter:
     account: str | None = None
     cause: str | None = None
     order_id: int | None = None
+    detail: str | None = None
+    is_close: bool | None = None
 
     def conditions(self) -> Sequence[ColumnElement[bool]]:
-        return [_failures.c[name] == value for name in self.__slots__ if (value := getattr(self, name)) is not None]
+        columns = {**_failures.c, "detail": _DETAIL}
+        return [columns[name] == value for name in self.__slots__ if (value := getattr(self, name)) is not None]
 
 
-ANY = FailureFilter()
+ANY, CLOSES, OTHERS = FailureFilter(), FailureFilter(is_close=True), FailureFilter(is_close=False)
 
 
 def failing_order_ids(which: FailureFilter = ANY) -> Select[int]:
@@ -127,17 +157,26 @@ def count_failed(tx: Tx, which: FailureFilter = ANY) -> int:
     return tx.conn.execute(select(func.count(distinct(_failures.c.order_id))).where(*which.conditions())).scalar_one()
 
 
-def longest_failure(tx: Tx) -> timedelta:
-    """Return how long the oldest failed close has been failing, or zero if there is none."""
-    since: datetime | None = tx.conn.scalar(select(func.min(_failures.c.failed_since)))
+def longest_failure(tx: Tx, which: FailureFilter) -> timedelta:
+    """Return how long the oldest of these failures has been failing, or zero if there is none."""
+    since: datetime | None = tx.conn.scalar(select(func.min(_failures.c.failed_since)).where(*which.conditions()))
     return max(tx.now - (since or tx.now), timedelta())
 
 
-def failures_by_cause(tx: Tx) -> list[FailureGroup]:
-    key = (_failures.c.step, _failures.c.account, _failures.c.cause)
-    size = func.count(distinct(_failures.c.order_id))
-    query = select(*key, func.max(_failures.c.cause_params), size, func.min(_failures.c.failed_since))
-    return [FailureGroup(*row) for row in tx.conn.execute(query.group_by(*key).order_by(size.desc()))]
+def failures_by_cause(tx: Tx, which: FailureFilter = ANY) -> list[FailureGroup]:
+    """Group the failures that read alike, the largest group first.
+
+    A cause that reads differently for nearly every order, as when the shop's answer names the order, is one group.
+    """
+    cause = (_failures.c.step, _failures.c.account, _failures.c.cause)
+    figures = (func.max(_failures.c.cause_params), func.count(distinct(_failures.c.order_id)))
+    query = select(*cause, *figures, func.min(_failures.c.failed_since)).where(*which.conditions()).group_by(*cause)
+    by_cause = defaultdict(list)
+    for row in tx.conn.execute(query.add_columns(_DETAIL).group_by(_DETAIL)):
+        by_cause[row[:3]].append(FailureGroup(*row))
+    if varied := {key for key, groups in by_cause.items() if len(groups) > _MOST_DETAILS}:
+        by_cause |= {row[:3]: [FailureGroup(*row)] for row in tx.conn.execute(query) if row[:3] in varied}
+    return sorted(chain(*by_cause.values()), key=lambda group: (-group.orders, group.failed_since))
 
 
 def list_failures(tx: Tx, which: FailureFilter = ANY, *, after_order_id: int = 0, limit: int) -> list[Failure]:

@@ -9,6 +9,7 @@ from closeout.backoffice.counts import fold_counts
 from closeout.operations.incidents import watch
 from closeout.orders.events import publish_shop_setting
 from closeout.orders.model import BATCH
+from closeout.orders.search_index import index_new_orders
 from closeout.services.notify.sending import send_due
 from closeout.services.tasks import ANY_TASK
 from closeout.shop.delivery.queue import ANY_DELIVERY, shares_of
@@ -86,6 +87,10 @@ def _counts(process: Process) -> Iterator[Loop]:
     yield Loop("counts", partial(fold_counts, process.store), 5)
 
 
+def _search(process: Process) -> Iterator[Loop]:
+    yield Loop("search", partial(index_new_orders, process.store), 1)
+
+
 def _alerts(process: Process) -> Iterator[Loop]:
     # Alerts run here as well as in a chore, because a chore can be delayed by Redis or by other chores.
     yield Loop("alerts", partial(watch, process.store), 10)
@@ -112,6 +117,7 @@ LOOPS: tuple[Callable[[Process], Iterable[Loop]], ...] = (
     _drain,
     _catch_up,
     _counts,
+    _search,
     _alerts,
     _chores_and_tasks,
     _work_poller,

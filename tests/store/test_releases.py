@@ -9,6 +9,7 @@ import pytest
 
 from closeout.operations.backups import restore
 from closeout.orders.payments import recompute_money
+from closeout.orders.search_index import index_all_orders
 from closeout.reconcile.backfill import backfill_now
 from closeout.reconcile.withdrawals import withdraw
 from closeout.services.audit.seals import verify
@@ -75,6 +76,11 @@ def test_the_data_opens_whole_and_goes_on_working(desk, expected, clock):
     assert desk.sweep().closed == 1
     assert desk.state(desk.place("not known yet")) == "paid"
     verify(desk.store)
+
+
+def test_its_orders_are_found_by_their_metadata(desk):
+    index_all_orders(desk.store)
+    assert desk.search("茶") == ["订单/1", "part paid", "late", "unpaid"]
 
 
 def test_working_its_ledger_out_again_or_giving_a_statement_again_changes_no_money(desk):

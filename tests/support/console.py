@@ -40,7 +40,7 @@ def sign_in(world, role="admin", **preferences):
     return console
 
 
-def _text_of(html):
+def text_of(html):
     return " ".join(unescape(re.sub(r"<[^>]*>", " ", html)).split())
 
 
@@ -54,7 +54,7 @@ class Page:
     @property
     def words(self):
         """The text, with no markup and single spaces."""
-        return _text_of(self.html)
+        return text_of(self.html)
 
     def field(self, name):
         return unescape(re.search(rf'name="{name}" value="([^"]*)"', self.html)[1])
@@ -63,7 +63,7 @@ class Page:
     def rows(self):
         """The text of each row in the page's tables."""
         rows = re.findall(r"<tr\b.*?</tr>", self.html, re.DOTALL)
-        return [_text_of(row) for row in rows if "<td" in row]
+        return [text_of(row) for row in rows if "<td" in row]
 
     def link(self, rel):
         found = re.search(rf'rel="{rel}" href="([^"]*)"', self.html)

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from sqlalchemy import select
 
+from closeout.backoffice.search import as_amount, as_words, find_matches
 from closeout.clock import to_ms
 from closeout.movements import Kind, Movement, Route
 from closeout.orders.alarms import set_timer
@@ -76,6 +77,12 @@ class World:
 
     def state(self, order_no="A1"):
         return self.order(order_no).state
+
+    def search(self, typed):
+        """The numbers of the orders that have this amount, and then of those that have these words."""
+        with self.store.read() as tx:
+            pages = [find_matches(tx, sought, None, 25) for sought in (as_amount(typed), as_words(typed)) if sought]
+        return [order.order_no for page in pages for order in page.orders]
 
     def events(self, order_no="A1"):
         """The types of an order's events, oldest first."""

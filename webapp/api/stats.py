@@ -11,7 +11,7 @@ from closeout.backoffice.counts import order_counts
 from closeout.clock import rfc3339
 from closeout.orders.pauses import pauses_in_force
 from closeout.shop.delivery.queue import undelivered
-from closeout.timeouts.failures import count_failed
+from closeout.timeouts.failures import CLOSES, OTHERS, count_failed
 from closeout.timers.backends import BackendStatus, Health, backend_statuses
 from closeout.timers.outages import current_outage
 from webapp.services import store
@@ -59,6 +59,7 @@ class Stats(BaseModel):
     orders: OrderStats
     oldest_overdue_deadline: datetime | None
     failed_closes: int
+    other_failures: int = Field(description="Orders with a failing step that holds up no close, such as `order.paid`.")
     undelivered_events: int = Field(description="Webhooks that are queued, on their way, failing or held.")
     oldest_undelivered_seconds: float = Field(description="The age of the oldest of them; 0 if there is none.")
     paused: list[str] = Field(description="What closing is paused for: `all`, `account:NAME` or `source:NAME`.")
@@ -78,7 +79,8 @@ def read_stats() -> Response:
         return jsonify(
             orders=counts,
             oldest_overdue_deadline=oldest and rfc3339(oldest),
-            failed_closes=count_failed(tx),
+            failed_closes=count_failed(tx, CLOSES),
+            other_failures=count_failed(tx, OTHERS),
             undelivered_events=unsent.events,
             oldest_undelivered_seconds=unsent.oldest.total_seconds(),
             paused=[pause.scope for pause in pauses_in_force(tx)],

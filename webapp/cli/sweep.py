@@ -5,6 +5,7 @@ from dataclasses import asdict
 import click
 
 from closeout.backoffice.counts import fold_counts
+from closeout.orders.search_index import index_all_orders
 from closeout.store import Actor
 from closeout.timeouts import sweep as sweeping
 from closeout.timers.outages import current_outage
@@ -17,7 +18,9 @@ def sweep(as_json: bool) -> None:
     """Act once on every order that is due. Needs no server and no Redis, so cron can run it."""
     store = open_store()
     swept = sweeping.sweep(store, Actor.system("scan"))
-    fold_counts(store)  # the timers role does this, but an installation that cron drives has none
+    # The timers role does these, but an installation that cron drives has none.
+    fold_counts(store)
+    index_all_orders(store)
     with store.read() as tx:
         if current_outage(tx):
             click.echo("Orders that rely on the API wait, because of an outage. See `closeout outage show`.", err=True)

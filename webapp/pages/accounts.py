@@ -1,10 +1,12 @@
 """Gateway accounts: whether each one's merchant is proved, and letting an admin confirm one that is not."""
 
+from dataclasses import replace
+
 from flask import render_template
 from flask.typing import ResponseReturnValue
 
 from closeout.services.permissions import Permission
-from closeout.timeouts.failures import FailureFilter, count_failed
+from closeout.timeouts.failures import CLOSES, count_failed
 from closeout.timeouts.inquiries.merchant import UNPROVED, confirm_merchant, merchant_of
 from webapp.pages.shell import _, actor, done, inputs, page_blueprint, requires
 from webapp.services import store
@@ -19,7 +21,7 @@ def index() -> ResponseReturnValue:
     gateways = {name: account.gateway for name, account in settings.accounts.items() if account.gateway}
     with store().read() as tx:
         merchants = {name: merchant_of(tx, name) for name in gateways}
-        waiting = {name: count_failed(tx, FailureFilter(account=name, cause=UNPROVED)) for name in gateways}
+        waiting = {name: count_failed(tx, replace(CLOSES, account=name, cause=UNPROVED)) for name in gateways}
     return render_template("accounts.html", gateways=gateways, merchants=merchants, waiting=waiting, unproved=UNPROVED)
 
 

@@ -1,5 +1,7 @@
 """Failed closes by cause, and retrying or ending one, the selected, or all that match."""
 
+from dataclasses import replace
+
 from flask import render_template, url_for
 from flask.typing import ResponseReturnValue
 
@@ -9,7 +11,7 @@ from closeout.errors import Invalid, NotFound
 from closeout.money import to_major
 from closeout.services.permissions import Permission
 from closeout.services.tasks import get_task
-from closeout.timeouts.failures import Failure, FailureFilter, count_failed, failures_by_cause
+from closeout.timeouts.failures import CLOSES, OTHERS, Failure, FailureFilter, count_failed, failures_by_cause
 from webapp.pages.order_actions import reopening_answer, skips_gateway
 from webapp.pages.shell import _, actor, csv_response, done, inputs, page_blueprint, reader, requires, wants_csv
 from webapp.pages.shell.replies import go_to
@@ -17,6 +19,7 @@ from webapp.services import store
 
 bp = page_blueprint("failed")
 
+_WHAT = {"closes": CLOSES, "others": OTHERS}
 MAX_SELECTED = 2 * inputs.PAGE_SIZE
 _COLUMNS = ("currency", "state", "step", "account", "cause", "failures", "failed_since", "next_at")
 
@@ -24,15 +27,17 @@ _COLUMNS = ("currency", "state", "step", "account", "cause", "failures", "failed
 @bp.get("/failed")
 @requires(Permission.VIEW)
 def index() -> ResponseReturnValue:
-    which = _filter()
+    which = replace(_filter(), is_close=inputs.choice("what", _WHAT) != "others")
     if wants_csv():
         headers = ("order_no", "amount", *_COLUMNS, "explanation")
         return csv_response("failed-closes", headers, map(_csv_row, failed_closes.every_failure(store(), which)))
     with store().read() as tx:
         failures, cursor = failed_closes.page_of_failures(tx, which, inputs.number("cursor") or 0, inputs.PAGE_SIZE)
-        groups, matching = failures_by_cause(tx), min(count_failed(tx, which), failed_closes.MAX_PER_TASK)
-    shown = {"failures": failures, "next_cursor": cursor, "groups": groups, "matching": matching}
-    return render_template("failed/list.html", which=which, **shown)
+        groups = failures_by_cause(tx, FailureFilter(is_close=which.is_close))
+        totals = {what: count_failed(tx, its) for what, its in _WHAT.items()}
+        listed = count_failed(tx, which)
+    shown = {"failures": failures, "next_cursor": cursor, "groups": groups, "totals": totals, "listed": listed}
+    return render_template("failed/list.html", which=which, matching=min(listed, failed_closes.MAX_PER_TASK), **shown)
 
 
 @bp.post("/failed/selected")
@@ -66,12 +71,16 @@ def show_task(task_id: int) -> ResponseReturnValue:
         task = get_task(tx, task_id)
         if task.kind != failed_closes.TASK:
             raise NotFound("task_not_found", "There is no task %(id)s.", id=task_id)
-        groups = failures_by_cause(tx)
-    return render_template("failed/task.html", task=task, groups=groups, left_because=failed_closes.LEFT_BECAUSE)
+        what = "others" if task.params["which"].get("is_close") is False else "closes"
+        groups = failures_by_cause(tx, _WHAT[what])
+    shown = {"task": task, "what": what, "groups": groups}
+    return render_template("failed/task.html", left_because=failed_closes.LEFT_BECAUSE, **shown)
 
 
 def _filter() -> FailureFilter:
-    return FailureFilter(inputs.choice("step", STEPS), inputs.text("account"), inputs.text("cause"))
+    what = _WHAT.get(inputs.choice("what", _WHAT) or "", FailureFilter())
+    account, cause, detail = map(inputs.text, ("account", "cause", "detail"))
+    return replace(what, step=inputs.choice("step", STEPS), account=account, cause=cause, detail=detail)
 
 
 def _remedy_request() -> failed_closes.RemedyRequest:

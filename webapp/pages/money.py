@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 from closeout.backoffice.casework.labels import CHANGES
 from closeout.backoffice.money import labels
 from closeout.backoffice.money.export import ExportFormat, LedgerExport
-from closeout.backoffice.money.figures import Figure, MoneyLine, Scope, every_line, page_of_lines, totals
+from closeout.backoffice.money.figures import Figure, MoneyLine, Scope, every_line, page_of_lines, total_by_currency
 from closeout.backoffice.money.overview import latest_month, orders_of, payout_rows_of, read_overview
 from closeout.backoffice.periods import Period, today
 from closeout.backoffice.reports.files import MEDIA_TYPES
@@ -60,14 +60,10 @@ def lines() -> ResponseReturnValue:
         return send_file(file, "text/csv", as_attachment=True, download_name=f"{figure}-{period.slug}.csv")
     skip = min(inputs.number("cursor") or 0, _MOST_SKIPPED)
     with store().read() as tx:
-        sums = totals(tx, scope, with_unlisted=figure == Figure.UNLISTED)
+        sums = total_by_currency(tx, scope, figure)
         shown = page_of_lines(tx, scope, figure, skip=skip, limit=inputs.PAGE_SIZE)
         orders, payout_rows = orders_of(tx, shown), payout_rows_of(tx, shown)
-    count, amounts = 0, dict[str, int]()
-    for (_, currency), figures in sums.items():
-        if figures[figure].lines:
-            count += figures[figure].lines
-            amounts[currency] = amounts.get(currency, 0) + figures[figure].amount_minor
+    count = sum(total.lines for total in sums.values())
     return render_template(
         "money/lines.html",
         period=period,
@@ -77,7 +73,7 @@ def lines() -> ResponseReturnValue:
         orders=orders,
         payout_rows=payout_rows,
         count=count,
-        amounts=amounts,
+        amounts={currency: total.amount_minor for currency, total in sums.items()},
         next_cursor=skip + len(shown) if skip + len(shown) < count else None,
         kinds=CHANGES,
         providers_id=providers_id,

@@ -1,5 +1,7 @@
 """Finding orders, and one order's page. Reading here never times an order out, so an overdue order shows as overdue."""
 
+from itertools import starmap
+
 from flask import redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
@@ -7,15 +9,18 @@ from closeout.backoffice.counts import order_counts
 from closeout.backoffice.order_details import read_order_details
 from closeout.backoffice.order_search import (
     MAX_SCANNED_ROWS,
-    MOST_FOUND,
     VIEWS,
+    WAIT_VIEWS,
     OrderFilter,
+    attempt_accounts,
     every_order,
-    look_up,
     page_of_orders,
+    tab_counts,
 )
+from closeout.backoffice.search import MOST_FOUND, as_amount, as_words, find_by_id, find_matches, numbers_starting
 from closeout.money import to_major
 from closeout.orders.model import Order
+from closeout.orders.pauses import EVERYTHING
 from closeout.services.accounts import named_accounts
 from closeout.services.permissions import Permission
 from closeout.store.tables.orders import CloseReason
@@ -40,32 +45,55 @@ def index() -> ResponseReturnValue:
         inputs.text("account"),
         (inputs.text("currency") or "").upper(),
         *inputs.days(),
+        source=inputs.text("source"),
+        pause=inputs.text("pause") or EVERYTHING,
     )
     if wants_csv():
-        headers = ("order_no", "state", *_AMOUNTS, *_COLUMNS, "written_off")
-        return csv_response("orders", headers, map(_csv_row, every_order(store(), which)))
+        headers = ("order_no", "state", *_AMOUNTS, *_COLUMNS, "written_off", "attempt_accounts")
+        return csv_response("orders", headers, starmap(_csv_row, every_order(store(), which)))
     with store().read() as tx:
         page, counts = page_of_orders(tx, which, inputs.text("cursor"), inputs.PAGE_SIZE), order_counts(tx)
-        accounts = named_accounts(tx)
+        tabs, accounts, tried = tab_counts(tx, which, counts), named_accounts(tx), attempt_accounts(tx, page.orders)
     return render_template(
-        "orders/list.html", page=page, counts=counts, which=which, accounts=accounts, scanned_rows=MAX_SCANNED_ROWS
+        "orders/list.html",
+        page=page,
+        tried=tried,
+        tabs=tabs,
+        wait_views=WAIT_VIEWS,
+        has_orders=counts.total > 0,
+        which=which,
+        accounts=accounts,
+        sources=list(store().settings.sources),
+        scanned_rows=MAX_SCANNED_ROWS,
     )
 
 
 @bp.get("/search")
 @requires(Permission.VIEW)
 def search() -> ResponseReturnValue:
+    typed = request.args.get("q", "")[:1000]
     with store().read() as tx:
-        found = look_up(tx, request.args.get("q", "")[:1000])
-    if found.payouts:
-        first, *others = found.payouts
+        by_id = find_by_id(tx, typed)
+    if by_id and by_id.payouts:
+        first, *others = by_id.payouts
         return redirect(
             url_for("payouts.index", payout_id=first.payout_id) if others else url_for("payouts.show", row_id=first.id)
         )
-    if found.is_exact and len(found.orders) == 1 and not found.unclaimed:
-        order_no = found.orders[0].order_no
+    if by_id and len(by_id.orders) == 1 and not by_id.unclaimed:
+        order_no = by_id.orders[0].order_no
         return show(order_no=order_no) if order_no in PATH_STEPS else redirect(order_url(order_no))
-    return render_template("orders/search.html", found=found, most=MOST_FOUND)
+    readings = {"amount": as_amount(typed), "words": as_words(typed)}
+    with store().read() as tx:
+        numbered = by_id.orders if by_id else numbers_starting(tx, typed)
+        matches = {
+            name: find_matches(tx, sought, inputs.number(f"{name}_cursor"), MOST_FOUND)
+            for name, sought in readings.items()
+            if sought
+        }
+        tried = attempt_accounts(tx, [*numbered, *(order for found in matches.values() for order in found.orders)])
+    return render_template(
+        "orders/search.html", by_id=by_id, numbered=numbered, matches=matches, tried=tried, most=MOST_FOUND
+    )
 
 
 @bp.get("/orders/<order_no:order_no>")
@@ -76,7 +104,8 @@ def show(order_no: str) -> ResponseReturnValue:
     return render_template("orders/show.html", details=details, order=details.order)
 
 
-def _csv_row(order: Order) -> list[object]:
+def _csv_row(order: Order, tried: list[str]) -> list[object]:
     amounts = [to_major(getattr(order, f"{name}_minor"), order.currency) for name in _AMOUNTS]
     written_off = to_major(order.written_off_minor, order.currency)
-    return [order.order_no, order.state, *amounts, *(getattr(order, name) for name in _COLUMNS), written_off]
+    columns = (getattr(order, name) for name in _COLUMNS)
+    return [order.order_no, order.state, *amounts, *columns, written_off, " ".join(tried)]

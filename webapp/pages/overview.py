@@ -1,10 +1,12 @@
-"""The overview page, which shows at a glance whether anything needs a person."""
+"""The overview page, which shows what needs a person, the orders, today's money, and then how the timers are doing."""
 
 from flask import render_template
 from flask.typing import ResponseReturnValue
 
 from closeout.backoffice.charts import activity_chart, lag_history
 from closeout.backoffice.dashboard import read_dashboard
+from closeout.backoffice.money.takings import read_takings
+from closeout.backoffice.order_search import WAIT_VIEWS
 from closeout.operations.incidents import active_alerts
 from closeout.reconcile.labels import ACTIONS, STATUSES
 from closeout.services.permissions import Permission
@@ -24,6 +26,7 @@ def index() -> ResponseReturnValue:
         dashboard = read_dashboard(tx)
         shown = {
             "dashboard": dashboard,
+            "takings": read_takings(tx),
             "alerts": active_alerts(tx),
             "activity": activity_chart(tx, reader(), window),
             "lag": lag_history(tx, [backend.name for backend in dashboard.backends], window).median,
@@ -31,4 +34,4 @@ def index() -> ResponseReturnValue:
             "losses": recent_losses(tx),
         }
     words = {"health_labels": HEALTH_LABELS, "run_actions": ACTIONS, "run_statuses": STATUSES}
-    return render_template("overview.html", window=window, **shown, **words)
+    return render_template("overview.html", window=window, wait_views=WAIT_VIEWS, **shown, **words)

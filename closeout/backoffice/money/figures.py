@@ -27,9 +27,9 @@ from sqlalchemy import (
 )
 
 from closeout.movements import BalanceKind, Kind
-from closeout.orders.cases import Resolution
+from closeout.orders.cases import IS_OPEN, Resolution
 from closeout.orders.ledger.records import AllocatedBy
-from closeout.reconcile.balances import SIGNED_MINOR, changes
+from closeout.reconcile.balances import SIGN, SIGNED_MINOR, changes
 from closeout.reconcile.repeats import is_a_line
 from closeout.settings import DEFAULT_ACCOUNT
 from closeout.store import Store, Tx
@@ -55,7 +55,11 @@ class Figure(StrEnum):
     RECEIVED = "received"  # a gateway's payouts, on the bank's statement
     PAID_OUT = "paid_out"
     NET = "net"  # the sum of all the above
-    UNLISTED = "unlisted"  # in the ledger alone, and so in no other figure
+    UNLISTED = "unlisted"  # in the ledger alone, and so in none of the above
+    # The overview's figures do not wait for a statement.
+    TAKEN = "taken"  # the sales, and the unlisted payments
+    REFUNDED = "refunded"  # the refunds, and the unlisted ones
+    UNEXPLAINED = "unexplained"  # what belongs to no order, and is in an open case
 
 
 _KINDS: dict[Figure, tuple[Kind | BalanceKind, ...]] = {
@@ -66,6 +70,8 @@ _KINDS: dict[Figure, tuple[Kind | BalanceKind, ...]] = {
     Figure.OTHER: (BalanceKind.OTHER,),
     Figure.PAID_OUT: (BalanceKind.PAYOUT, BalanceKind.PAYOUT_REVERSAL),
 }
+
+_WITH_UNLISTED = {Figure.TAKEN: Figure.SALES, Figure.REFUNDED: Figure.REFUNDS}
 
 # On `ledger`: the account under which money is filed while no statement lists it.
 OWN_ACCOUNT = func.coalesce(
@@ -143,6 +149,15 @@ def totals(tx: Tx, scope: Scope, *, with_unlisted: bool = False) -> dict[tuple[s
     return dict(figures)
 
 
+def total_by_currency(tx: Tx, scope: Scope, figure: Figure) -> dict[str, Total]:
+    """Add up one figure's lines."""
+    found = _lines(tx, scope, figure).order_by(None).subquery()
+    amounts = {Figure.FEES: -found.c.fee_minor, Figure.NET: found.c.gross_minor - found.c.fee_minor}
+    query = select(found.c.currency, func.count(), *split_sum(amounts.get(figure, found.c.gross_minor)))
+    rows = tx.conn.execute(query.group_by(found.c.currency))
+    return {currency: Total(count, join_sum(*parts)) for currency, count, *parts in rows}
+
+
 def page_of_lines(tx: Tx, scope: Scope, figure: Figure, *, skip: int, limit: int) -> list[MoneyLine]:
     """List a figure's lines, the earliest first."""
     return [MoneyLine(*row) for row in tx.conn.execute(_lines(tx, scope, figure).offset(skip).limit(limit))]
@@ -169,17 +184,27 @@ def may_lack_old_money(tx: Tx) -> bool:
 
 
 def _lines(tx: Tx, scope: Scope, figure: Figure) -> Query:
-    if figure == Figure.UNLISTED:
-        found = _within(scope, _unlisted(scope)).subquery()
-    else:
-        kinds = (*Kind, *BalanceKind) if figure == Figure.FEES else _KINDS.get(figure, (*Kind, *BalanceKind))
-        found = union_all(
-            *(_within(scope, one) for one in (_listed(tx, scope, kinds), implied_payouts(scope)))
-        ).subquery()
+    found = union_all(*(_within(scope, query) for query in _parts(tx, scope, figure))).subquery()
     query = select(*(found.c[name] for name in MoneyLine._fields))
-    if figure != Figure.NET:
-        query = query.where(found.c.fee_minor != 0 if figure == Figure.FEES else found.c.figure == figure.value)
     return query.order_by(*(found.c[name] for name in ("at", "statement_id", "line_no", "transaction_id", "reference")))
+
+
+def _parts(tx: Tx, scope: Scope, figure: Figure) -> list[Query]:
+    """Return the queries that together select a figure's lines."""
+    if figure == Figure.UNLISTED:
+        return [_unlisted(scope)]
+    if figure == Figure.UNEXPLAINED:
+        return [_unexplained(scope)]
+    if listed := _WITH_UNLISTED.get(figure):
+        is_its_kind = ledger.c.kind.in_([kind.value for kind in _KINDS[listed]])
+        return [*_parts(tx, scope, listed), _unlisted(scope).where(is_its_kind)]
+    kinds = (*Kind, *BalanceKind) if figure == Figure.FEES else _KINDS.get(figure, (*Kind, *BalanceKind))
+    queries = [_listed(tx, scope, kinds), implied_payouts(scope)]
+    if figure == Figure.FEES:
+        return [query.where(query.selected_columns.fee_minor != 0) for query in queries]
+    if figure == Figure.NET:
+        return queries
+    return [query.where(query.selected_columns.figure == figure.value) for query in queries]
 
 
 def _queries(tx: Tx, scope: Scope, with_unlisted: bool) -> list[Query]:
@@ -223,14 +248,25 @@ def implied_payouts(scope: Scope) -> Query:
 
 
 def _unlisted(scope: Scope) -> Query:
-    query = _line(
-        literal(Figure.UNLISTED.value),
-        **{name: ledger.c[name] for name in ("at", "currency", "kind", "order_no", "reference")},
-        account=OWN_ACCOUNT,
-        gross_minor=SIGNED_MINOR,
-        fee_minor=literal(0),
-        transaction_id=ledger.c.id,
-    )
     has_line = exists().where(records.c.transaction_id == ledger.c.id, is_a_line(records))
     is_unlisted = ledger.c.in_total_of.is_(None) & ~has_line
-    return query.where(ledger.c.at >= scope.start, ledger.c.at < scope.end, ledger.c.part_of.is_(None), is_unlisted)
+    return _of_ledger(scope, Figure.UNLISTED, SIGNED_MINOR).where(ledger.c.part_of.is_(None), is_unlisted)
+
+
+def _unexplained(scope: Scope) -> Query:
+    """Select the unallocated money that nobody has decided on. Of a divided transaction, that is only its rest."""
+    in_open_case = ledger.c.unclaimed_case_id.in_(select(cases.c.id).where(IS_OPEN))
+    query = _of_ledger(scope, Figure.UNEXPLAINED, ledger.c.amount_minor * SIGN)
+    return query.where(ledger.c.unclaimed_case_id.is_not(None), in_open_case)
+
+
+def _of_ledger(scope: Scope, figure: Figure, gross_minor: ColumnElement[int]) -> Query:
+    query = _line(
+        literal(figure.value),
+        **{name: ledger.c[name] for name in ("at", "currency", "kind", "order_no", "reference")},
+        account=OWN_ACCOUNT,
+        gross_minor=gross_minor,
+        fee_minor=literal(0),
+        transaction_id=func.coalesce(ledger.c.part_of, ledger.c.id),
+    )
+    return query.where(ledger.c.at >= scope.start, ledger.c.at < scope.end)

@@ -14,6 +14,9 @@ FIGURES = {
     "paid_out": N_("Paid out"),
     "net": N_("Left from this period"),
     "unlisted": N_("Reported, but on no statement"),
+    "taken": N_("Money taken"),
+    "refunded": N_("Money refunded"),
+    "unexplained": N_("Unexplained money"),
 }
 FEES_UNREAD = N_("The fees and payouts of some older statements have not been read, and are left out: %(accounts)s.")
 STATUSES = PAYOUT_STATUSES | {"unallocated": N_("No order's money"), "set_aside": N_("Set aside")}

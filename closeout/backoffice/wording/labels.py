@@ -109,6 +109,20 @@ ATTEMPTS = {
     "paid": N_("Paid"),
 }
 
+BACKENDS = {
+    "rq": N_("Scheduled jobs in Redis"),
+    "zset": N_("A list in Redis, sorted by deadline"),
+    "stream": N_("A sorted list in Redis that feeds a queue"),
+    "keyspace": N_("Keys in Redis that expire at the deadline"),
+    "heap": N_("A queue in Closeout's own memory"),
+    "wheel": N_("A timing wheel in Closeout's own memory"),
+    "rabbitmq": N_("Delayed messages in RabbitMQ"),
+    "rocketmq": N_("Timed messages in RocketMQ"),
+    "rocketmq4": N_("Delayed messages in RocketMQ 4"),
+    "scan": N_("A regular look through the database, which catches what the others miss"),
+    "lazy": N_("A check whenever the shop reads an order"),
+}
+
 ROLES = {"viewer": N_("Viewer"), "operator": N_("Operator"), "admin": N_("Admin")}
 
 

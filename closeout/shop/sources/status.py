@@ -108,10 +108,16 @@ def source_status(tx: Tx, shop: ConfiguredSource) -> SourceStatus:
         problem_groups(tx, shop.name),
         preview(tx, shop.name),
         shop_timer(tx, shop.name),
-        overdue=_difference(tx, pending & unpaid_past_grace(tx)),
+        overdue=_difference(tx, watched & overdue_in_the_shop(tx)),
         paid_but_pending=_difference(tx, pending & HOLDS_ITS_AMOUNT),
         paid_but_closed=_difference(tx, watched & (orders.c.state == State.CLOSED.value) & HOLDS_ITS_AMOUNT),
     )
+
+
+def overdue_in_the_shop(tx: Tx) -> ColumnElement[bool]:
+    """Return the condition for the watched orders that Closeout would have closed by now, for a figure and its list."""
+    is_open = orders.c.watched & (orders.c.state == State.PENDING.value)
+    return is_open & (orders.c.deadline <= tx.now) & unpaid_past_grace(tx)
 
 
 def shards_of(tx: Tx, shop: ConfiguredSource) -> list[ShardStatus]:

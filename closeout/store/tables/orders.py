@@ -1,4 +1,4 @@
-"""Orders, their payment attempts, their events and deliveries, pauses of closing, and activity counts."""
+"""Orders, their search terms, payment attempts, events and deliveries, pauses of closing, and activity counts."""
 
 from enum import StrEnum
 
@@ -118,6 +118,7 @@ orders = Table(
     Column("pay_on_delivery", Boolean, nullable=False, server_default=false()),
     Column("collection_ms", BigInteger, nullable=False, server_default="1209600000"),  # from its policy
     Column("collection_missed", Boolean, nullable=False, server_default=false()),  # the alarm for `collect_by` has rung
+    Column("saved_at", Instant),  # when it became paid, if that was after its deadline or its close as unpaid
     one_of("state", State),
     CheckConstraint("amount_minor >= 0 AND paid_minor >= 0", name="amounts"),
     CheckConstraint("(state = 'closed') = (closed_at IS NOT NULL AND close_reason IS NOT NULL)", name="closed"),
@@ -131,6 +132,16 @@ orders = Table(
     partial_index("orders_folded", "folded_no", where="folded_no IS NOT NULL"),
     partial_index("orders_by_alarm", "alarm_at", "id", where="alarm_at IS NOT NULL"),
     partial_index("orders_parked_alarms", "alarm_parked_at", "id", where="alarm_parked_at IS NOT NULL"),
+    partial_index("orders_saved", "id", where="saved_at IS NOT NULL"),
+)
+
+# Each order's amount and the words of its metadata. `orders/search_index.py` keeps it.
+search_terms = Table(
+    "search_terms",
+    metadata,
+    Column("term", Name, primary_key=True),
+    Column("order_id", BigInteger, primary_key=True),
+    sqlite_with_rowid=False,
 )
 
 

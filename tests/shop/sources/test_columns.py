@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from closeout.orders.search_index import index_all_orders
 from closeout.shop.sources.shards import FailureCause
 from tests.support.shop_tables import CLOSED, PENDING, orders_with
 
@@ -76,11 +77,13 @@ def test_the_columns_listed_in_metadata_follow_the_row(shop, connect, clock):
     world = connect(section | {"metadata": ["phone", "Buyer"]})
     world.read()
     assert world.order().metadata == {"phone": "13800000000"}
+    index_all_orders(world.store)
     shop.set(channel="王\u3000芳\0", out_no="never fetched")
     world.read()
     assert world.order().metadata == {"phone": "13800000000", "Buyer": "王\u3000芳\ufffd"}
+    assert world.search("王 芳") == world.search("13800000000") == ["A1"]
     connect(section).read()
-    assert world.order().metadata is None
+    assert (world.order().metadata, world.search("13800000000")) == (None, [])
 
 
 def test_a_metadata_column_that_the_query_lacks_is_named(shop, connect):

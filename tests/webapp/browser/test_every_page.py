@@ -19,6 +19,8 @@ RECORDS = [
     "/orders/UNTOLD",
     f"/orders/{LONG}",
     "/search?q=U",
+    f"/search?q={LONG.lower()}",
+    "/failed?what=others",
     "/cases/1",
     "/transactions/1",
     "/transactions/1/allocate?order_no=UNSEEN&amount=1",

@@ -80,10 +80,10 @@ def test_the_morning_check_says_what_needs_a_person_and_every_figure_leads_to_it
     log_in(page, system.url, system.world, "operator")
 
     expect(page.get_by_text("1 close is failing")).to_be_visible()
-    expect(page.get_by_role("link", name=re.compile("Open cases.*2.50 EUR"))).to_be_visible()
-    expect(page.get_by_role("row", name=re.compile("scan Healthy"))).to_be_visible()
+    expect(page.get_by_text("Money in question: 2.50 EUR")).to_be_visible()
+    expect(page.get_by_role("row", name=re.compile("scan .* Healthy"))).to_be_visible()
     expect(page.locator(".chart canvas")).to_have_count(2)
-    for figure, row in (("^Pending", "PART-PAID"), ("^Closed", "UNTOLD"), ("^Open cases", "PART-PAID")):
+    for figure, row in (("^Pending", "PART-PAID"), ("^Closed", "UNTOLD"), ("^1 case is open", "PART-PAID")):
         page.get_by_role("main").get_by_role("link", name=re.compile(figure)).click()
         expect(page.get_by_role("row", name=row)).to_be_visible()
         page.go_back()

@@ -3,9 +3,11 @@ from datetime import timedelta
 import pytest
 
 from closeout.backoffice import failed_closes
+from closeout.orders import actions
 from closeout.services.tasks import run_task
 from closeout.shop.delivery.queue import claim
 from closeout.store import Actor
+from closeout.timeouts import failures
 from closeout.timeouts.failures import count_failed
 from jobs.schedule import TASKS
 from tests.support.commands import run
@@ -194,3 +196,23 @@ def test_the_commands_pause_preview_and_resume(world, home, operator):
     assert "moving house" in operator.get("/").words
     assert "Resumed all" in run(home, "resume").stdout
     assert "Closing is paused" not in operator.get("/").words
+
+
+@on_both_databases
+def test_each_answer_of_the_shop_is_a_cause_of_its_own_unless_nearly_all_differ(
+    world, operator, receiver, clock, monkeypatch
+):
+    receiver.answer = lambda event: int(event["data"]["order_no"][:3])
+    for order_no in ("404", "500", "500b"):
+        world.place(order_no, seconds=1)
+    clock.advance(seconds=2)
+    world.sweep()
+    causes = operator.get("/failed").rows[:2]
+    assert [(row.split(".")[0][-3:], row[-1]) for row in causes] == [("500", "2"), ("404", "1")]
+    treat_matching(world, operator, remedy="handled", detail='{"status":404}')
+    assert [row.split()[0] for row in operator.get("/failed").rows[1:]] == ["500", "500b"]
+    world.do(actions.cancel, world.place("502"))
+    world.sweep()
+    monkeypatch.setattr(failures, "_MOST_DETAILS", 1)
+    merged = operator.get("/failed").rows[0]
+    assert merged.startswith("Differs from order to order. For example: The shop answered") and merged.endswith(" 3")

@@ -26,7 +26,7 @@ def test_the_console_says_what_waits_why_and_until_when_and_an_operator_ends_it(
     viewer, operator = sign_in(world, "viewer"), sign_in(world, "operator")
     overview = viewer.get("/").words
     assert "The API was down for 10 min" in overview and "until 2026-03-02 08:20:00 UTC" in overview
-    assert "Waiting after an outage: 1" in overview
+    assert "Waiting after an outage 1" in overview
     assert "A1" in viewer.get("/orders?state=outage").rows[0]
     assert viewer.get("/orders?state=overdue").rows == []
     assert "It stays open until the shop has had time" in viewer.get("/orders/A1").words

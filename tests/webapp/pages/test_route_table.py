@@ -76,7 +76,7 @@ def test_no_page_fails_on_nonsense(world, admin, routes, junk):
     world.place("1")
     names = """cursor q state reason account currency from to window step cause order order_no version seen minutes
         deadline review_at note orders do remedy shown scope rate name role language timezone theme kind status
-        figure until length entry amount find other record case"""
+        figure until length entry amount find other record case what detail source pause words_cursor"""
     ends_the_session = ("/logout", "/preferences/logout", "/login")
     for method, path, _ in routes:
         if method == "GET":

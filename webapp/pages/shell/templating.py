@@ -10,7 +10,8 @@ from flask import Flask, Response, current_app, request, send_from_directory, ur
 from flask_wtf.csrf import generate_csrf
 from werkzeug.routing import IntegerConverter
 
-from closeout.backoffice.dashboard import MOST_COUNTED, Frame, read_frame
+from closeout.backoffice.counts import MOST_COUNTED
+from closeout.backoffice.dashboard import Frame, read_frame
 from closeout.backoffice.wording import labels
 from closeout.backoffice.wording.labels import cause_of, pause_reason, scope_name
 from closeout.clock import rfc3339
