@@ -1,6 +1,5 @@
 """Every figure equals the list that it opens, and the overview says only what is so."""
 
-import re
 import sqlite3
 from contextlib import closing
 
@@ -188,7 +187,7 @@ def test_a_busy_days_money_is_added_up_by_a_chore_and_says_when(world, admin, cl
     assert "Today's money is being added up" in admin.get("/").words
     takings.store_takings(world.store)
     clock.advance(minutes=2)
-    assert re.search("Added up 2 min[a-z.]* ago . Taken today 10.00 CNY", admin.get("/").words)
+    assert "Added up 2m ago . Taken today 10.00 CNY" in admin.get("/").words
     clock.advance(days=1)
     world.pay(world.place("A2"))
     assert "Taken today" not in admin.get("/").words
