@@ -44,6 +44,11 @@ def test_a_translation_has_the_same_places_as_its_message(language):
     ] == []
 
 
+@pytest.mark.parametrize("language", OTHER_LANGUAGES)
+def test_no_translation_has_a_percent_sign_that_would_break_its_page(language):
+    assert [text for text in catalogue(language).values() if "%" in re.sub(r"%%|%\(\w+\)[a-z]", "", text)] == []
+
+
 def test_a_message_without_a_translation_stays_as_it_is():
     translate = translator("zh_CN")
     assert [translate(text) for text in ("There is no case %(case)s.", "Tea", "")] == [
