@@ -1,8 +1,6 @@
 """A shop's own routes on loopback, which change its orders table as a real shop's would."""
 
 import json
-import sqlite3
-from contextlib import closing
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -20,7 +18,7 @@ class Call(NamedTuple):
 
 
 class ShopRoutes(Serving):
-    """Serves /orders/NUMBER/ACTION for `ShopTables` on SQLite."""
+    """Serves /orders/NUMBER/ACTION for `ShopTables`."""
 
     def __init__(self, tables):
         super().__init__(_Handler)
@@ -38,13 +36,12 @@ class ShopRoutes(Serving):
 
     def carry_out(self, order_no, action):
         now = self.tables.local()
-        with closing(sqlite3.connect(self.tables.url.removeprefix("sqlite:///"))) as conn, conn:
-            conn.execute(
-                "UPDATE orders SET status = ?, updated_at = ? WHERE sn = ?", (STATUS_AFTER[action], now, order_no)
-            )
-            if action == "mark_paid" and self.records_payments:
-                own = "SELECT sn, 'manual-' || sn, total, ?, 'payment' FROM orders WHERE sn = ?"
-                conn.execute(f"INSERT INTO payments {own}", (now, order_no))
+        self.tables.run(
+            "UPDATE orders SET status = ?, updated_at = ? WHERE sn = ?", STATUS_AFTER[action], now, order_no
+        )
+        if action == "mark_paid" and self.records_payments:
+            own = "SELECT sn, ?, total, ?, 'payment' FROM orders WHERE sn = ?"
+            self.tables.run(f"INSERT INTO payments {own}", f"manual-{order_no}", now, order_no)
 
 
 class _Handler(QuietHandler):

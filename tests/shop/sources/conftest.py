@@ -34,7 +34,8 @@ def kind():
 @pytest.fixture
 def empty_shop(kind, request, tmp_path, clock):
     if kind == "sqlite":
-        url, conn = f"sqlite:///{tmp_path}/shop.db", sqlite3.connect(tmp_path / "shop.db", isolation_level=None)
+        url = f"sqlite:///{tmp_path}/shop.db"
+        conn = sqlite3.connect(tmp_path / "shop.db", isolation_level=None, check_same_thread=False)
         conn.execute("PRAGMA synchronous = OFF")
     elif kind == "postgresql":
         server = request.getfixturevalue("postgres")

@@ -20,6 +20,11 @@ from tests.support.shop_routes import ShopRoutes
 from tests.support.shop_tables import CANCELLED, CLOSED, COMPLETED, ORDERS, PAID, PENDING, SHIPPED, ZONE
 
 ANNA = Actor.person("anna")
+# Closeout's own, and the shop's.
+on_each_database = pytest.mark.parametrize(
+    ("database", "kind"),
+    [("sqlite", "sqlite"), ("postgresql", "mariadb"), pytest.param("sqlite", "mysql", marks=pytest.mark.slow)],
+)
 
 
 @pytest.fixture
@@ -78,7 +83,7 @@ def close_without_a_call(world, clock):
     assert reread_now(world.store, seconds=30).closed
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@on_each_database
 def test_an_order_that_runs_out_is_closed_by_the_shops_own_route(acting, shop, routes, clock, monkeypatch):
     monkeypatch.setenv("SHOP_AUTH", "Basic c2VjcmV0")
     request = {"method": "PUT", "json": {"status": "cancelled"}, "headers": {"Authorization": "env:SHOP_AUTH"}}
@@ -196,7 +201,7 @@ def test_a_forced_close_does_not_cancel_a_row_that_has_been_paid(acting, shop, r
     assert (world.state(), routes.calls, cases(world)) == ("closed", [], [("source_conflict", "disagreement")])
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@on_each_database
 def test_a_late_payment_reopens_the_row_and_then_marks_it_paid(acting, shop, routes, clock):
     world = acting()
     later(world, clock, minutes=30)
