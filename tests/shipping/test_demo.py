@@ -8,6 +8,7 @@ from closeout.settings import load_settings
 from closeout.store import Store
 from tests.support.commands import CLOSEOUT
 from tests.support.demo import running_demo
+from tests.support.remote_console import RemoteConsole
 from tests.support.servers import program, wait_for
 from tests.support.world import World
 
@@ -38,6 +39,9 @@ def test_the_demo_shows_closes_a_retry_a_late_payment_a_scheduled_run_a_cart_and
         statuses = Counter(payout["status"] for payout in demo.api("/payouts")["payouts"])
         assert (statuses["differs"], statuses["missing"]) == (1, 1)
         assert statuses["arrived"] >= 10
+        console = RemoteConsole(demo.url)
+        console.log_in(demo.username, demo.password)
+        assert any(row.startswith("Still held by the gateway") for row in console.get("/money").rows)
 
         demo.wait_until("PAID-LATE-1", "paid")
         demo.wait_until("LOST-NOTICE-1", "paid")
