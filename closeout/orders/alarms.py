@@ -15,6 +15,7 @@ from sqlalchemy import bindparam, exists, or_
 from closeout.clock import MILLISECOND, from_ms, rfc3339, to_ms
 from closeout.errors import Conflict
 from closeout.orders.events import EventType
+from closeout.orders.instalments import due_total_minor
 from closeout.orders.model import Order, orders_by_id
 from closeout.orders.named_timers import NamedTimer, SetBy, TimerStatus, read_timers, stored_timers
 from closeout.services.audit import log as audit
@@ -45,9 +46,22 @@ def alarm_terms(policy: Policy) -> dict[str, Any] | None:
 
 
 def can_be_reminded(order: Order, now: datetime) -> bool:
-    """Return whether an order is unpaid and on its timer, with time left to pay. One paid on delivery never is."""
-    is_unpaid = order.state == State.PENDING and order.paid_minor < order.amount_minor and not order.pay_on_delivery
+    """Return whether an order is unpaid and on its timer, with time left to pay.
+
+    Of one that is paid on delivery, only a deposit is due beforehand.
+    """
+    is_due = not order.pay_on_delivery or due_total_minor(order) < order.amount_minor
+    is_unpaid = order.state == State.PENDING and order.paid_minor < order.amount_minor and is_due
     return is_unpaid and order.due_at is not None and order.deadline is not None and now < order.deadline
+
+
+def too_many_timers(field: str) -> Conflict:
+    return Conflict(
+        "too_many_timers",
+        "%(field)s: an order can have at most %(limit)s timers running, counting those of its policy.",
+        field=field,
+        limit=MAX_TIMERS,
+    )
 
 
 class Alarms:
@@ -73,12 +87,7 @@ class Alarms:
         """Refuse a timer that would be one too many. Room is kept for those that the policy may start."""
         running = (timer.name for timer in self.timers.values() if timer.is_running)
         if len({name, *running, *self._of_policy}) > MAX_TIMERS:
-            raise Conflict(
-                "too_many_timers",
-                "%(field)s: an order can have at most %(limit)s timers running, counting those of its policy.",
-                field="name",
-                limit=MAX_TIMERS,
-            )
+            raise too_many_timers("name")
 
     def remove_timer(self, name: str, note: str | None = None) -> None:
         if timer := self.timers.pop(name, None):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from closeout.orders.import_files import STATUS_MEANINGS, OrderOptions
+from closeout.orders.import_files import OrderOptions
+from closeout.orders.import_layouts import STATUS_MEANINGS
 from closeout.orders.imports import DUE_AT_ONCE_WITHOUT_APPROVAL, ImportResult, import_orders
 from closeout.statements import ReadingOptions
 from closeout.store import Actor
