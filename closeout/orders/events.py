@@ -20,7 +20,7 @@ from closeout.store import Store, Tx
 from closeout.store.facts import read_fact, write_fact
 from closeout.store.prepared import Prepared
 from closeout.store.sql import NOW, RandomId, among_ids, among_param
-from closeout.store.tables.orders import SNAPSHOT, Wait, deliveries, events, orders
+from closeout.store.tables.orders import SNAPSHOT, State, Wait, deliveries, events, orders
 from closeout.store.transaction import Actor
 
 
@@ -149,7 +149,7 @@ def order_document(order: Any, now: datetime) -> Document:
             for one in schedule_of(order)
         ],
         "pay_on_delivery": bool(order.pay_on_delivery),
-        "collect_by": order.collect_by and rfc3339(order.collect_by),
+        "collect_by": rfc3339(order.collect_by) if order.collect_by and order.state != State.CLOSED else None,
         "deadline": order.deadline and rfc3339(order.deadline),
         "created_at": rfc3339(order.created_at),
         "closed_at": order.closed_at and rfc3339(order.closed_at),

@@ -97,7 +97,9 @@ def schedule_of(order: Any) -> list[Instalment]:
 
 
 def _credited_minor(order: Any) -> int:
-    return int(order.paid_minor + order.written_off_minor)
+    """Return how much counts as paid. A file or a source may say that an order is paid, and not list its money."""
+    is_paid = order.state != State.CLOSED and order.collect_by is None
+    return int(order.amount_minor if is_paid else order.paid_minor + order.written_off_minor)
 
 
 def due_total_minor(order: Order) -> int:
@@ -127,9 +129,12 @@ def is_on_schedule(order: Order, balance: Balance) -> bool:
 def deposit_to_keep(order: Order, balance: Balance) -> int:
     """Return how much of a closed order's deposit the shop keeps.
 
-    It keeps none if the missed instalment turns out to have been paid in time, and never more than it still holds.
+    It keeps none if the order closed before the instalment was due, or if that turns out to have been paid in time. It
+    never keeps more than it still holds.
     """
     if not (order.forfeit_minor and order.covered_minor) or order.close_reason != CloseReason.UNPAID:
+        return 0
+    if order.closed_at and order.ended_deadline and order.closed_at < order.ended_deadline:
         return 0
     missed = balance.paid_in_full_by(due_total_minor(order))
     if missed and order.ended_deadline and missed.at <= order.ended_deadline:

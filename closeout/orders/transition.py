@@ -28,7 +28,7 @@ _NOT_CLOSED = dict.fromkeys(
 ) | {"late_payments": 0, "kept_minor": 0, "collection_missed": False}
 _HELD_MINOR = orders.c.paid_minor - orders.c.refunded_minor
 _FORFEITED = case(
-    ((orders.c.covered_minor == 0) | (_HELD_MINOR <= 0), 0),
+    ((orders.c.covered_minor == 0) | (_HELD_MINOR <= 0) | (DEADLINE > NOW), 0),
     (_HELD_MINOR < orders.c.forfeit_minor, _HELD_MINOR),  # noqa: SIM300
     else_=orders.c.forfeit_minor,
 )

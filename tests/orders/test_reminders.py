@@ -4,6 +4,7 @@ import pytest
 
 from closeout.errors import Invalid
 from closeout.orders import actions
+from closeout.orders.instalments import NewInstalment
 from closeout.orders.pauses import EVERYTHING, pause, resume
 from closeout.settings import settings_from
 from closeout.store import Actor
@@ -76,6 +77,14 @@ def test_an_order_that_is_partly_paid_is_reminded(world, after):
 def test_a_buyer_who_pays_on_delivery_is_not_reminded(world, after):
     world.place("COD", seconds=1800, pay_on_delivery=True)
     assert after("COD", minutes=20) == []
+
+
+def test_a_buyer_who_pays_the_balance_on_delivery_is_reminded_of_the_deposit_alone(world, after, clock):
+    due = [NewInstalment(minor, clock.now + timedelta(minutes=n)) for minor, n in ((300, 30), (700, 60))]
+    world.place("COD", amount_minor=1000, pay_on_delivery=True, instalments=due)
+    assert after("COD", minutes=20) == [10]
+    world.pay("COD", amount_minor=300)
+    assert after("COD", minutes=30) == [10]
 
 
 def test_reminders_follow_an_extension(world, after, clock):

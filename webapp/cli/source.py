@@ -40,6 +40,13 @@ def _sample_lines(found: SourceCheck, zone: ZoneInfo) -> Iterator[str]:
         for row in found.orders:
             money = format_money(row.amount_minor, row.currency)
             yield f"{row.order_no:<24} {row.state:<10} {money:>16}  {local(row.created_at)}  {local(row.deadline)}"
+            if row.instalments:
+                due = (f"{format_money(minor, row.currency)} by {local(at)}" for minor, at in row.instalments)
+                yield "  instalments: " + ", ".join(due)
+            if row.pay_on_delivery:
+                yield "  paid on delivery"
+            if row.timers:
+                yield "  timers: " + ", ".join(f"{name} at {local(at)}" for name, at in row.timers.items())
             if row.attempts:
                 yield "  attempts: " + ", ".join(f"{one.reference} at {one.account}" for one in row.attempts)
             if row.metadata:

@@ -18,6 +18,7 @@ from closeout.orders.attempts import by_order_number, queue_attempts, shut_other
 from closeout.orders.cases import IS_OPEN, CaseKind, NewCase, end_cases, find_cases, open_cases_once
 from closeout.orders.collection import start_collection
 from closeout.orders.creation import NewOrder, create_orders
+from closeout.orders.deposits import note_kept_deposits
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.model import LIVE, Order, orders_by_number
 from closeout.orders.pauses import pause, source_scope
@@ -191,6 +192,8 @@ def follow(tx: Tx, shop: ConfiguredSource, pairs: Sequence[tuple[Order, OrderRow
         onward = as_unpaid(before, after) if is_unpaid else _as_paid_or_later(tx, after)
         values = transition.as_closed(reason, shop.name) if reason else onward
         transition.change(tx, [order.id for order in group], before, values, AuditEntry(MIRRORED, reason=reason))
+        if reason and (with_a_deposit := [order.id for order in group if order.forfeit_minor]):
+            note_kept_deposits(tx, with_a_deposit)
         asked = [order.id for order in group if order.has_attempts and not order.watched]
         # As after a cancel or a payment, an attempt that is still open at the gateway is shut.
         if reason:

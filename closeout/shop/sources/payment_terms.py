@@ -2,6 +2,7 @@
 
 from closeout.clock import to_ms
 from closeout.orders import transition
+from closeout.orders.alarms import follow_change
 from closeout.orders.attempts import unqueue_attempts
 from closeout.orders.instalments import as_stored, forfeit_of
 from closeout.orders.model import Order
@@ -30,6 +31,8 @@ def follow_payment_terms(tx: Tx, order: Order, row: OrderRow, why: AuditEntry) -
             unqueue_attempts(tx, [order.id] if order.has_attempts else [])
     if values:
         transition.change(tx, [order.id], order.state, values, why)
+        if order.alarm_terms:  # the terms decide whether its buyer is reminded
+            follow_change(tx, [order.id], order.state, undoes=False)
 
 
 def leaves_unpaid(order: Order, row: OrderRow) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
 from closeout.orders.named_timers import timer_in_column
+from closeout.settings.policies import MAX_TIMERS
 from closeout.shop.sources.databases import connect, without_password
 from closeout.shop.sources.databases.protocol import Cell, DriverError, QueryResult
 from closeout.shop.sources.shards import FailureCause, Query, Shard, SourceFailure
@@ -164,7 +165,7 @@ class ShopReader:
             found = {name.lower(): name for name in self._select(shard, f"SELECT * FROM {sql} LIMIT 0").columns}
             needed, optional = _COLUMNS[shard.query]
             needed += tuple(shard.shop.source.extra_columns if shard.has_orders else ())
-            optional += tuple(filter(timer_in_column, found)) if shard.has_orders else ()
+            optional += _timer_columns(shard, found) if shard.has_orders else ()
             supplied = ["currency"] if shard.shop.source.currency else []
             if missing := [name for name in needed if name not in (*found, *supplied)]:
                 raise SourceFailure(FailureCause.COLUMN_MISSING, query=shard.query.value, detail=", ".join(missing))
@@ -202,3 +203,11 @@ def _quoted(name: str, quote: str) -> str:
 def _failure(shard: Shard, error: DriverError) -> SourceFailure:
     cause = FailureCause.TIMED_OUT if error.timed_out else FailureCause.QUERY_FAILED
     return SourceFailure(cause, query=shard.query.value, detail=without_password(error, shard.url))
+
+
+def _timer_columns(shard: Shard, columns: Collection[str]) -> tuple[str, ...]:
+    """Return the `timer_NAME` columns, or refuse the query if they would give an order too many timers."""
+    by_name = {name: column for column in columns if (name := timer_in_column(column))}
+    if len({*by_name, *shard.shop.policy.timers}) > MAX_TIMERS:
+        raise SourceFailure(FailureCause.TOO_MANY_TIMERS, detail=MAX_TIMERS)
+    return tuple(by_name.values())

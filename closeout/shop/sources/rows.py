@@ -195,7 +195,7 @@ def _instalments(
     try:
         given = deposit_and_balance(amount_minor, deposit_minor, deadline, _time(shop, record, "balance_deadline"))
     except Invalid as wrong:
-        raise _BadColumn(FailureCause.UNREADABLE, wrong.field) from None
+        raise _BadColumn(FailureCause.DEPOSIT_WRONG, wrong.field) from None
     if given and not shop.source.payments:
         raise _BadColumn(FailureCause.DEPOSIT_UNSEEN, "deposit")
     return given

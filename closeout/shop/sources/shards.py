@@ -86,7 +86,8 @@ class ConfiguredSource:
         self.name = name
         self.source: Source = settings.sources[name]
         self.zone: ZoneInfo = self.source.timezone or settings.timezone
-        self.payment_timeout: timedelta = settings.policies[self.source.policy].payment
+        self.policy = settings.policies[self.source.policy]
+        self.payment_timeout: timedelta = self.policy.payment
         self.known_accounts = {DEFAULT_ACCOUNT, *settings.accounts}
         self.shards = [
             *self._expand(Query.ORDERS, self.source.orders),
@@ -126,12 +127,14 @@ class FailureCause(StrEnum):
     TIMED_OUT = "source_timed_out"
     NOT_ONE_QUERY = "source_not_one_query"
     COLUMN_MISSING = "source_column_missing"
+    TOO_MANY_TIMERS = "source_too_many_timers"
     INTERNAL = "source_internal_error"
     # Of one row
     UNMAPPED = "source_unmapped"
     UNREADABLE = "source_unreadable"
     UNKNOWN_ACCOUNT = "source_unknown_account"
     DEPOSIT_UNSEEN = "source_deposit_unseen"
+    DEPOSIT_WRONG = "source_deposit_wrong"
     REPEATED = "source_repeated"
     GONE = "source_gone"
     TAKEN = "source_taken"
@@ -149,6 +152,9 @@ SENTENCES: Mapping[str, str] = {
     ),
     FailureCause.NOT_ONE_QUERY: N_("The %(query)s query must be a single SELECT."),
     FailureCause.COLUMN_MISSING: N_("The %(query)s query has no column %(detail)s. Name each one with AS."),
+    FailureCause.TOO_MANY_TIMERS: N_(
+        "The orders query has too many timer columns. An order can have %(detail)s timers, counting its policy's."
+    ),
     FailureCause.INTERNAL: N_("Reading the shop's database raised an error in Closeout. The log has it."),
     FailureCause.UNMAPPED: N_("The status %(value)r has no mapping. Add it to `statuses`."),
     FailureCause.UNREADABLE: N_("The column %(column)s holds %(value)r, which cannot be read."),
@@ -158,6 +164,10 @@ SENTENCES: Mapping[str, str] = {
     ),
     FailureCause.DEPOSIT_UNSEEN: N_(
         "The order has a deposit, but the source has no payments query to show that it is paid. Add one."
+    ),
+    FailureCause.DEPOSIT_WRONG: N_(
+        "The column %(column)s holds %(value)r. A deposit must lie between 0 and the order's amount, and needs a"
+        " balance_deadline that is not before the order's deadline."
     ),
     FailureCause.REPEATED: N_("The query gives this order more than once, with different values."),
     FailureCause.GONE: N_("The query no longer gives this order."),

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from closeout.store.tables.sources import source_problems
-from tests.support.shop_tables import COMPLETED, PENDING, SHIPPED, orders_with
+from tests.support.shop_tables import CLOSED, COMPLETED, PENDING, SHIPPED, orders_with
 
 COLUMNS = ("deposit", "balance_deadline", "pay_on_delivery")
 DAY = -24 * 60  # in minutes ago
@@ -56,7 +56,7 @@ def test_a_row_with_wrong_terms_is_left_out_and_its_column_named(world, shop, va
     shop.place()
     shop.set(**values)
     world.read()
-    assert problems(world) == [("source_unreadable", column)]
+    assert problems(world) == [("source_unreadable" if column == "pay_on_delivery" else "source_deposit_wrong", column)]
 
 
 def test_a_deposit_is_refused_where_no_query_would_show_it_paid(connect, section, shop):
@@ -80,6 +80,35 @@ def test_a_row_that_ships_to_be_paid_on_delivery_awaits_its_money(world, shop, c
     shop.pay()
     world.read()
     assert (world.order().paid_at, world.owed()) == (clock.now, [])
+
+
+@pytest.mark.parametrize(("hours", "kept_minor", "owed"), [(23, 0, [("refund_due", 300)]), (25, 300, [])])
+@pytest.mark.parametrize("read_after_hours", [0, 2])
+def test_a_row_that_the_shop_closes_loses_its_deposit_only_if_the_balance_was_due(
+    connect, section, shop, clock, hours, kept_minor, owed, read_after_hours
+):
+    (world := connect(section, policies={"default": {"deposit": "keep"}})).read()
+    shop.place()
+    shop.set(deposit="3.00", balance_deadline=shop.local(DAY))
+    shop.pay(amount="3.00")
+    world.read()
+    clock.advance(hours=hours)
+    shop.set_status(CLOSED)
+    clock.advance(hours=read_after_hours)
+    world.read()
+    assert (world.state(), world.order().kept_minor, world.owed()) == ("closed", kept_minor, owed)
+    assert any(row.action == "order.deposit_kept" for row in world.audit("A1")) or not kept_minor
+
+
+def test_a_row_that_is_no_longer_paid_on_delivery_is_reminded(connect, section, shop, clock):
+    (world := connect(section, policies={"default": {"remind_before": ["10m"]}})).read()
+    shop.place()
+    for flag in ("1", "0"):
+        shop.set(pay_on_delivery=flag)
+        world.read()
+    clock.advance(minutes=20)
+    world.sweep()
+    assert world.events() == ["order.reminder"]
 
 
 def problems(world):

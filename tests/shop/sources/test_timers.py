@@ -3,9 +3,10 @@
 import pytest
 
 from closeout.shop.sources.acting import take_over
+from closeout.shop.sources.checking import check_source
 from closeout.shop.sources.shards import ConfiguredSource
 from closeout.store import Actor
-from tests.support.shop_tables import ORDERS, SHIPPED
+from tests.support.shop_tables import ORDERS, SHIPPED, orders_with
 
 QUERY = ORDERS.format(table="orders").replace(" FROM", ", expires_at AS Timer_Group_Buy FROM")
 POLICY = {"remind_before": ["10m"], "timers": {"after_sale": {"on": "paid", "after": "1h"}}}
@@ -97,3 +98,12 @@ def test_a_row_with_an_unreadable_timer_is_set_aside(start, place, shop):
     shop.run("UPDATE orders SET expires_at = 'soon'")
     world = start("act")
     assert world.api.get("/api/v1/orders/A1").status_code == 404
+
+
+def test_a_query_may_give_no_more_timers_than_an_order_has_room_for(shop, connect, clock):
+    def errors(count):
+        query = orders_with(", ".join(f"NULL AS timer_t{n}" for n in range(count)))
+        settings = connect(shop.section(orders=query), policies={"default": POLICY}).store.settings
+        return str(check_source(settings, ConfiguredSource(settings, "shop"), clock.now).errors)
+
+    assert ["too many timer columns" in errors(count) for count in (19, 20)] == [False, True]
