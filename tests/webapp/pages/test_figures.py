@@ -95,6 +95,7 @@ def test_every_linked_figure_equals_the_list_that_it_opens(busy, monkeypatch):
     paths = {rule.rule for rule in rules if "GET" in rule.methods and not rule.arguments}
     paths |= {"/orders?account=bank", "/orders?currency=usd", "/cases?currency=cny", "/payouts?to=2026-03-02"}
     paths |= {"/orders/SHORT", "/cases/1", "/payouts/1", "/reconciliation/statements/1", "/reports/2026-03-02"}
+    paths |= {"/failed?what=others", *(f"/reconciliation/runs/{n}" for n in range(1, 6))}
     checked, wrong = {}, []
     for path in sorted(paths):
         for figure in linked_figures(console.get(path)):
