@@ -65,7 +65,7 @@ def test_the_clock_jumps_either_way_and_is_set_right(database, home):
                 site.sign_in()  # a cookie that was signed in the future is refused
                 site.shows("/pauses", "Closing is paused for all orders", "The clock jumped by")
                 site.let_orders_come(10)
-                site.shows("/failed", "The shop answered with HTTP status 401")
+                site.shows("/failed?what=others", "The shop answered with HTTP status 401")
                 clock.set_off_by(timedelta())
                 site.let_orders_come(15)  # each process notices this jump too within a second, and pauses
                 site.sign_in()
