@@ -34,7 +34,7 @@ bp.register_error_handler(401, as_json)
 
 # name: (type, help)
 _METRICS = {
-    "orders": ("gauge", "Orders by state. Overdue, held, paused, waiting and outage also count under their state."),
+    "orders": ("gauge", "Orders by state. Overdue ones, and those set apart, also count under their state."),
     "oldest_overdue_seconds": ("gauge", "How late the oldest overdue order is."),
     "longest_past_grace_seconds": ("gauge", "How long an overdue order has been past its deadline and its grace."),
     "failed_closes": ("gauge", "Orders whose close, or its delivery to the shop, is failing now."),

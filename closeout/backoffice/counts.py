@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Select, func, literal_column, select, type_coerce
+from sqlalchemy import BigInteger, ColumnElement, Select, func, literal_column, select, type_coerce
 
 from closeout.clock import from_ms, to_ms
 from closeout.orders.transition import DEADLINE
+from closeout.shop.sources.untracked import is_untracked
 from closeout.store import Actor, Store, Tx
 from closeout.store.facts import read_fact, write_fact
 from closeout.store.tables.audit import FOLDED_TO, audit
@@ -29,7 +30,7 @@ MOST_COUNTED = 10_000
 
 # Orders with these waits are counted separately and never as overdue, however late they are.
 SET_APART = (Wait.HELD, Wait.PAUSED, Wait.BRAKED, Wait.GATEWAY, Wait.OUTAGE)
-NOT_SET_APART = orders.c.wait.is_(None) | orders.c.wait.not_in([wait.value for wait in SET_APART])
+_NOT_SET_APART = orders.c.wait.is_(None) | orders.c.wait.not_in([wait.value for wait in SET_APART])
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +40,12 @@ class OrderCounts:
     shipped: int
     completed: int
     closed: int
-    overdue: int  # past their deadline, and in none of the four groups below
+    overdue: int  # past their deadline, and in none of the five groups below
     held: int
     paused: int  # by a pause, or by a held reconciliation run
     waiting: int  # on a gateway
     outage: int  # waiting for the shop's reports
+    untracked: int  # would be overdue, but their rows in the shop cannot be read any more
     oldest_overdue: datetime | None  # its deadline
 
     @property
@@ -65,10 +67,19 @@ class _Move(NamedTuple):
     orders: int
 
 
+def is_overdue(tx: Tx) -> ColumnElement[bool]:
+    """Return the condition behind the overdue figure, its list and its alert."""
+    return (orders.c.deadline <= tx.now) & _NOT_SET_APART & ~is_untracked(tx)
+
+
+def is_late_and_untracked(tx: Tx) -> ColumnElement[bool]:
+    return (orders.c.deadline <= tx.now) & _NOT_SET_APART & is_untracked(tx)
+
+
 def order_counts(tx: Tx) -> OrderCounts:
     folded_to, counts = _folded(tx)
     _apply(counts, _moves(tx, folded_to))
-    late = select(func.count(), func.min(orders.c.deadline)).where(orders.c.deadline <= tx.now, NOT_SET_APART)
+    late = select(func.count(), func.min(orders.c.deadline)).where(is_overdue(tx))
     overdue, oldest = tx.conn.execute(late).one()
     by_wait = select(orders.c.wait, func.count()).where(orders.c.wait.is_not(None)).group_by(orders.c.wait)
     waits = Counter[str]({row[0]: row[1] for row in tx.conn.execute(by_wait)})
@@ -79,13 +90,14 @@ def order_counts(tx: Tx) -> OrderCounts:
         paused=waits[Wait.PAUSED] + waits[Wait.BRAKED],
         waiting=waits[Wait.GATEWAY],
         outage=waits[Wait.OUTAGE],
+        untracked=tx.conn.execute(select(func.count()).where(is_late_and_untracked(tx))).scalar_one(),
         oldest_overdue=oldest,
     )
 
 
 def longest_past_grace(tx: Tx) -> timedelta:
     """Return how long the most overdue order has been past both its deadline and its grace, or zero if none is."""
-    soonest = select(func.min(DEADLINE + orders.c.grace_ms)).where(orders.c.deadline <= tx.now, NOT_SET_APART)
+    soonest = select(func.min(DEADLINE + orders.c.grace_ms)).where(is_overdue(tx))
     return timedelta(milliseconds=max(tx.now_ms - (tx.conn.scalar(soonest) or tx.now_ms), 0))
 
 

@@ -15,6 +15,8 @@ from closeout.orders.pauses import Pause, all_pauses
 from closeout.reconcile.coverage import MissingSpan, missing_statements
 from closeout.reconcile.runs import Run, Status, Trigger, list_runs
 from closeout.shop.delivery.queue import Undelivered, undelivered
+from closeout.shop.sources.status import shards_down
+from closeout.shop.sources.untracked import is_untracked
 from closeout.store import Tx
 from closeout.store.sql import any_row
 from closeout.store.tables.cases import cases
@@ -54,7 +56,7 @@ class Dashboard:
     counts: OrderCounts
     longest_overdue: timedelta
     longest_past_grace: timedelta
-    is_all_on_time: bool  # no order is past its deadline, not even one that is set apart
+    is_all_on_time: bool  # no tracked order is past its deadline, not even one that is set apart
     failed_closes: int
     other_failures: int
     undelivered: Undelivered
@@ -63,6 +65,7 @@ class Dashboard:
     case_amounts_minor: dict[str, int] | None  # by currency; None if there are no cases, or too many to add up
     backends: list[BackendStatus]
     roles_down: list[str]
+    sources_down: list[str]
     no_redis: Refusal | None
     nightly_run: Run | None
     latest_run: Run | None
@@ -85,7 +88,9 @@ def read_dashboard(tx: Tx) -> Dashboard:
         counts=counts,
         longest_overdue=tx.now - (counts.oldest_overdue or tx.now),
         longest_past_grace=longest_past_grace(tx) if counts.overdue else timedelta(),
-        is_all_on_time=not tx.conn.scalar(select(any_row(orders.c.deadline, orders.c.deadline <= tx.now))),
+        is_all_on_time=not tx.conn.scalar(
+            select(any_row(orders.c.deadline, orders.c.deadline <= tx.now, ~is_untracked(tx)))
+        ),
         failed_closes=capped_count(tx, failing_order_ids(CLOSES)),
         other_failures=capped_count(tx, failing_order_ids(OTHERS)),
         undelivered=undelivered(tx),
@@ -94,6 +99,7 @@ def read_dashboard(tx: Tx) -> Dashboard:
         case_amounts_minor=_case_amounts(tx) if 0 < open_cases < MOST_COUNTED else None,
         backends=backend_statuses(tx),
         roles_down=[role.name for role in role_statuses(tx) if not role.healthy],
+        sources_down=list(shards_down(tx)),
         no_redis=missing_redis(tx.settings),
         nightly_run=next(iter(list_runs(tx, trigger=Trigger.NIGHTLY.value, limit=1)), None),
         latest_run=next(iter(list_runs(tx, limit=1)), None),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, func, select, tuple_
 
-from closeout.backoffice.counts import NOT_SET_APART, OrderCounts
+from closeout.backoffice.counts import OrderCounts, is_late_and_untracked, is_overdue
 from closeout.clock import to_ms
 from closeout.errors import Invalid
 from closeout.orders.cases import IS_OPEN, Case, find_cases
@@ -40,8 +40,8 @@ WAIT_VIEWS = {
 }
 _STATE_VIEWS = ("pending", "overdue", "paid", "shipped", "completed", "closed")
 # After these come the views that only another page's figure opens.
-VIEWS = (*_STATE_VIEWS, *WAIT_VIEWS, "saved", "backlog", "shop_overdue")
-_BY_DEADLINE = ("overdue", "backlog", "shop_overdue")
+VIEWS = (*_STATE_VIEWS, *WAIT_VIEWS, "untracked", "saved", "backlog", "shop_overdue")
+_BY_DEADLINE = ("overdue", "untracked", "backlog", "shop_overdue")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,9 @@ class OrderFilter:
             case None:
                 return []
             case "overdue":
-                return [orders.c.deadline <= tx.now, NOT_SET_APART]
+                return [is_overdue(tx)]
+            case "untracked":
+                return [is_late_and_untracked(tx)]
             case "backlog":
                 return [in_backlog(tx, self.pause)]
             case "shop_overdue":
@@ -94,7 +96,7 @@ def tab_counts(tx: Tx, which: OrderFilter, counts: OrderCounts) -> dict[str | No
 
     sizes: dict[str | None, int] = {None: counts.total}
     sizes |= {view: getattr(counts, view) for view in _STATE_VIEWS}
-    sizes |= {view: getattr(counts, view) for view in WAIT_VIEWS if getattr(counts, view)}
+    sizes |= {view: getattr(counts, view) for view in (*WAIT_VIEWS, "untracked") if getattr(counts, view)}
     if which.view not in sizes:
         sizes[which.view] = count(which.view)
     if not (filters := which.unindexed_conditions()):

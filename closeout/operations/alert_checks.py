@@ -7,7 +7,7 @@ from functools import partial
 
 from sqlalchemy import BigInteger, exists, func, select, type_coerce
 
-from closeout.backoffice.counts import NOT_SET_APART
+from closeout.backoffice.counts import is_overdue
 from closeout.clock import MILLISECOND, from_ms
 from closeout.operations.alert_kinds import AlertKind, Trouble
 from closeout.orders.cases import IS_OPEN, CaseKind
@@ -17,8 +17,7 @@ from closeout.reconcile.coverage import missing_statements
 from closeout.reconcile.runs import Run, Status, Trigger, list_runs
 from closeout.services.chores import next_time
 from closeout.shop.delivery.queue import undelivered
-from closeout.shop.sources.shards import configured_sources
-from closeout.shop.sources.status import SourceHealth, shards_of
+from closeout.shop.sources.status import shards_down
 from closeout.store import Tx
 from closeout.store.facts import read_fact
 from closeout.store.tables.cases import cases
@@ -98,7 +97,8 @@ def _overdue(tx: Tx) -> Iterator[Trouble]:
         return
     cutoff_ms = tx.now_ms - limit // MILLISECOND
     past_grace = type_coerce(orders.c.deadline, BigInteger) + orders.c.grace_ms <= cutoff_ms
-    late = select(orders.c.order_no, orders.c.deadline).where(orders.c.deadline <= cutoff_ms, past_grace, NOT_SET_APART)
+    is_late = is_overdue(tx) & (orders.c.deadline <= cutoff_ms) & past_grace
+    late = select(orders.c.order_no, orders.c.deadline).where(is_late)
     for order_no, deadline in tx.conn.execute(late.order_by(orders.c.deadline).limit(1)):
         params = {"order_no": order_no, "late_ms": (tx.now - deadline) // MILLISECOND}
         yield Trouble("", params, min(limit, _TIME_TO_CLOSE))
@@ -121,9 +121,7 @@ def _backends_down(tx: Tx) -> Iterator[Trouble]:
 
 def _sources_down(tx: Tx) -> Iterator[Trouble]:
     if (patience := tx.settings.alerts.source_down_after) is not None:
-        for shop in configured_sources(tx.settings):
-            if count := sum(one.health in (SourceHealth.FAILING, SourceHealth.SILENT) for one in shards_of(tx, shop)):
-                yield Trouble(shop.name, {"count": count}, patience)
+        yield from (Trouble(name, {"count": count}, patience) for name, count in shards_down(tx).items())
 
 
 def _failures(tx: Tx, which: FailureFilter) -> Iterator[Trouble]:

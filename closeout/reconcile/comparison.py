@@ -37,6 +37,7 @@ from closeout.reconcile.diagnosis import Discrepancy, OrderFacts, Rules, diagnos
 from closeout.reconcile.findings import Row, money_side, order_side
 from closeout.reconcile.runs import FIXES, Action, FindingKind, Run, Trigger
 from closeout.reconcile.staging import NO_ORDER, StagedLine
+from closeout.shop.sources.untracked import untracked_among
 from closeout.store import Tx
 from closeout.store.sql import among
 from closeout.store.tables.audit import audit
@@ -341,6 +342,7 @@ def _evaluated(
                 verdicts[order.order_no] = verdict
     history = cases_by_order(tx, [order.order_no for order in before])
     paused = paused_among(tx, [order.id for order in before])
+    untracked = untracked_among(tx, before)
     return [
         OrderFacts(
             before=order,
@@ -350,6 +352,7 @@ def _evaluated(
             verdict=verdicts.get(order.order_no),
             gained=order.order_no in gained,
             paused=order.id in paused,
+            untracked=order.id in untracked,
             troubled=False,
         )
         for order in before

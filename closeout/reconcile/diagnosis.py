@@ -53,6 +53,7 @@ class OrderFacts:
     verdict: Verdict | None  # for a watched order, what it would have been
     gained: bool  # this run brought money that was new
     paused: bool
+    untracked: bool  # its row in the shop cannot be read any more
     troubled: bool  # this run opened a case about it, or raised what it owes back
     unconfirmed: Sequence[Movement] = ()  # lines that are set aside until their debit succeeds
     suggested_in: int | None = None  # the open case of a payment whose text mentions the order
@@ -206,7 +207,7 @@ def _overdue(facts: OrderFacts, rules: Rules) -> Iterator[Discrepancy]:
     order, kind = facts.order, FindingKind.OVERDUE_UNPAID
     if order.state != State.PENDING or order.deadline is None or order.wait == Wait.HELD or facts.paused:
         return
-    if order.deadline + timedelta(milliseconds=order.grace_ms) > rules.now or facts.is_decided(kind):
+    if order.deadline + timedelta(milliseconds=order.grace_ms) > rules.now or facts.untracked or facts.is_decided(kind):
         return
     money = (order.amount_minor, order.currency)
     if facts.suggested_in:

@@ -21,7 +21,7 @@ bp = APIBlueprint("stats", __name__, tag="Stats")
 
 class OrderStats(BaseModel):
     pending: int
-    overdue: int = Field(description="Past their deadline, and counted under none of the last four.")
+    overdue: int = Field(description="Past their deadline, and counted under none of the last five.")
     paid: int
     shipped: int
     completed: int
@@ -30,6 +30,7 @@ class OrderStats(BaseModel):
     paused: int
     waiting: int
     outage: int = Field(description="Waiting for the shop's reports, during an outage of the API or after one.")
+    untracked: int = Field(description="Past their deadline, but their source or their row in the shop has gone.")
 
 
 class OutageStats(BaseModel):

@@ -47,6 +47,8 @@ WAITS = {
     "error": N_("Close failed"),
 }
 
+UNTRACKED = {"source_removed": N_("Source removed"), "row_gone": N_("Gone from the shop")}
+
 MOVEMENTS = {
     "payment": N_("Payment"),
     "refund": N_("Refund"),

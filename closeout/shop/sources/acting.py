@@ -20,6 +20,7 @@ from closeout.services.audit import log as audit
 from closeout.shop.sources.attempts import follow_attempts
 from closeout.shop.sources.mirror import SKEW_REASON
 from closeout.shop.sources.shards import ConfiguredSource
+from closeout.shop.sources.untracked import is_untracked
 from closeout.store import Actor, Store, Tx
 from closeout.store.sql import among, join_sum, split_sum
 from closeout.store.tables.orders import State, Wait, orders
@@ -76,7 +77,7 @@ def preview(tx: Tx, name: str) -> BacklogPreview:
     counts = (func.count(), func.count(case((HOLDS_ITS_AMOUNT, 1))), func.count(case((is_overdue, 1))))
     sums = split_sum(case((is_overdue, orders.c.amount_minor), else_=0))
     query = select(orders.c.currency, *counts, func.min(case((is_overdue, orders.c.deadline))), *sums)
-    rows = tx.conn.execute(query.where(_backlog(name)).group_by(orders.c.currency)).all()
+    rows = tx.conn.execute(query.where(_backlog(tx, name)).group_by(orders.c.currency)).all()
     return BacklogPreview(
         acting_since=acting_since(tx, name),
         pause=next((pause for pause in pauses_in_force(tx) if pause.scope == source_scope(name)), None),
@@ -92,12 +93,13 @@ def take_over(store: Store, shop: ConfiguredSource, approved: int, actor: Actor,
     """Arm the backlog, unless it has grown past the number that was approved. Return how many orders were armed."""
     with store.read() as tx:
         _check_approval(shop, preview(tx, shop.name), approved)
+        backlog = _backlog(tx, shop.name)
     with store.write(actor) as tx:
         audit.record(
             tx, "source.backlog_approved", source=shop.name, orders=approved, **({"note": note} if note else {})
         )
     taken = 0
-    for ids in _batches(store, _backlog(shop.name)):
+    for ids in _batches(store, backlog):
         if not (allowed := ids[: approved - taken]):
             break
         with store.write(actor) as tx:
@@ -129,7 +131,7 @@ def _check_approval(shop: ConfiguredSource, found: BacklogPreview, approved: int
 
 def _arm(tx: Tx, shop: ConfiguredSource, ids: list[int]) -> int:
     tx.lock_names([order.order_no for order in find_orders(tx, among(orders.c.id, ids))])
-    locked = find_orders(tx, among(orders.c.id, ids), _backlog(shop.name), lock=True)
+    locked = find_orders(tx, among(orders.c.id, ids), _backlog(tx, shop.name), lock=True)
     still_acting = select(source_modes).where(source_modes.c.source == shop.name, ~source_modes.c.ending)
     if tx.conn.execute(still_acting.with_for_update()).first() is None:
         return 0
@@ -169,8 +171,8 @@ def _disarm(tx: Tx, locked: list[Order]) -> None:
     unqueue_attempts(tx, [order.id for order in timed if order.has_attempts])
 
 
-def _backlog(name: str) -> ColumnElement[bool]:
-    return (orders.c.state == State.PENDING.value) & (orders.c.source == name) & orders.c.watched
+def _backlog(tx: Tx, name: str) -> ColumnElement[bool]:
+    return (orders.c.state == State.PENDING.value) & (orders.c.source == name) & orders.c.watched & ~is_untracked(tx)
 
 
 def _batches(store: Store, which: ColumnElement[bool]) -> Iterator[list[int]]:

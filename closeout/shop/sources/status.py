@@ -11,7 +11,8 @@ from sqlalchemy import ColumnElement, func, select
 from closeout.language import N_
 from closeout.shop.sources.acting import HOLDS_ITS_AMOUNT, BacklogPreview, preview, unpaid_past_grace
 from closeout.shop.sources.progress import ProblemGroup, SourceProgress, problem_groups, progress_of
-from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, Shard
+from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, Shard, configured_sources
+from closeout.shop.sources.untracked import is_untracked
 from closeout.store import Tx
 from closeout.store.tables.orders import State, orders
 from closeout.store.tables.sources import source_rows
@@ -101,7 +102,7 @@ class SourceStatus:
 
 def source_status(tx: Tx, shop: ConfiguredSource) -> SourceStatus:
     watched = (orders.c.source == shop.name) & orders.c.watched
-    pending = watched & (orders.c.state == State.PENDING.value)
+    pending = watched & (orders.c.state == State.PENDING.value) & ~is_untracked(tx)
     return SourceStatus(
         shop,
         shards_of(tx, shop),
@@ -117,7 +118,7 @@ def source_status(tx: Tx, shop: ConfiguredSource) -> SourceStatus:
 def overdue_in_the_shop(tx: Tx) -> ColumnElement[bool]:
     """Return the condition for the watched orders that Closeout would have closed by now, for a figure and its list."""
     is_open = orders.c.watched & (orders.c.state == State.PENDING.value)
-    return is_open & (orders.c.deadline <= tx.now) & unpaid_past_grace(tx)
+    return is_open & (orders.c.deadline <= tx.now) & unpaid_past_grace(tx) & ~is_untracked(tx)
 
 
 def shards_of(tx: Tx, shop: ConfiguredSource) -> list[ShardStatus]:
@@ -125,6 +126,16 @@ def shards_of(tx: Tx, shop: ConfiguredSource) -> list[ShardStatus]:
     known = progress_of(tx, shop)
     listed = [ShardStatus(shard, _health(known.get(shard), tx.now), known.get(shard)) for shard in shop.shards]
     return sorted(listed, key=lambda one: list(SourceHealth).index(one.health))
+
+
+def shards_down(tx: Tx) -> Counter[str]:
+    """Return how many shards are failing or not being read, for each source that has any."""
+    return Counter(
+        shop.name
+        for shop in configured_sources(tx.settings)
+        for one in shards_of(tx, shop)
+        if one.health in (SourceHealth.FAILING, SourceHealth.SILENT)
+    )
 
 
 def shop_timer(tx: Tx, source: str) -> Histogram:

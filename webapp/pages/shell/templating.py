@@ -1,6 +1,7 @@
 """The side bar, the banners, and the globals and filters that templates use, including the macros in ui.html."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +18,10 @@ from closeout.backoffice.wording.labels import cause_of, pause_reason, scope_nam
 from closeout.clock import rfc3339
 from closeout.language import N_
 from closeout.money import to_major
+from closeout.orders.model import Order
 from closeout.services.permissions import Permission
 from closeout.settings import Settings
+from closeout.shop.sources.untracked import Untracked, untracked_among
 from webapp.pages.shell import replies, visitor
 from webapp.pages.shell.visitor import can
 from webapp.services import store
@@ -72,6 +75,11 @@ def _read_frame() -> Frame:
         return read_frame(tx)
 
 
+def _untracked_among(listed: Sequence[Order]) -> dict[int, Untracked]:
+    with store().read() as tx:
+        return untracked_among(tx, listed)
+
+
 # A browser resolves these as steps in a path, however they are escaped. Orders so named open from the search.
 PATH_STEPS = (".", "..")
 _YEAR_SECONDS = 365 * 86_400
@@ -103,6 +111,7 @@ def install_templating(app: Flask, settings: Settings) -> None:
         reader=visitor.reader,
         scope_name=scope_name,
         sections=_sections,
+        untracked_among=_untracked_among,
         url_with=replies.url_with,
         visitor=visitor.visitor,
         wanted=replies.wanted,
