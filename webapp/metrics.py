@@ -21,7 +21,7 @@ from closeout.timeouts.failures import CLOSES, OTHERS, count_failed, longest_fai
 from closeout.timers.backends import backend_statuses
 from closeout.timers.end_to_end import end_to_end_lags
 from closeout.timers.heartbeats import role_statuses
-from closeout.timers.lag import Histogram
+from closeout.timers.lag import Histogram, early_query_lags
 from closeout.timers.outages import current_outage
 from webapp.api.auth import require_token
 from webapp.api.errors import as_json
@@ -60,6 +60,7 @@ _METRICS = {
     "backend_unanswered_probe_seconds": ("gauge", "Age of the oldest unanswered probe."),
     "backend_last_error_timestamp_seconds": ("gauge", "When the backend last failed, and with which code."),
     "close_lag_seconds": ("gauge", "From due to each stage of a close, by gateway account, over the last hour."),
+    "early_query_lag_seconds": ("gauge", "From due to begun, by gateway account, over the last hour."),
     "chore_failures": ("gauge", "Failed runs of the chore in a row."),
     "chore_last_run_timestamp_seconds": ("gauge", "When the chore last ended."),
     "alerts_active": ("gauge", "Incidents that have been announced and are not over."),
@@ -103,6 +104,8 @@ def _orders(tx: Tx) -> Samples:
     for account, stages in end_to_end_lags(tx).items():
         for stage, lag in stages.items():
             yield from _quantiles("close_lag_seconds", {"account": account, "stage": stage}, lag)
+    for account, lag in early_query_lags(tx).items():
+        yield from _quantiles("early_query_lag_seconds", {"account": account}, lag)
 
 
 def _backends(tx: Tx) -> Samples:

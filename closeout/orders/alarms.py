@@ -123,14 +123,17 @@ class Alarms:
         if not (self._remind_ms is not None and self._remind_ms in times_ms and self._remind_ms <= self._tx.now_ms):
             self._remind_ms = min((ms for ms in times_ms if ms > self._tx.now_ms), default=None)
 
-    def take_due_reminder(self) -> int | None:
-        """Move past the reminders that are due, and return the latest one's `remind_before` in seconds."""
+    def take_due_reminder(self, *, skip: bool = False) -> int | None:
+        """Move past the reminders that are due. Unless they are skipped, return the latest one's `remind_before`.
+
+        That is in seconds.
+        """
         if self._remind_ms is None or self._remind_ms > self._tx.now_ms:
             return None
         due = {ms: before_ms for ms, before_ms in self._reminders().items() if self._remind_ms <= ms <= self._tx.now_ms}
         self._remind_ms = None
         self.plan_reminder()
-        if not due:
+        if skip or not due:
             return None
         seconds = due[max(due)] // 1000
         detail = {"remind_before_seconds": seconds, "due": rfc3339(from_ms(max(due))), "skipped": len(due) - 1}

@@ -27,6 +27,7 @@ from closeout.store.writes import update_and_read
 
 MAX_ATTEMPTS = 50
 MAX_SHARERS = 100
+AUTHORISED = "authorised"  # the `cause` of an attempt whose money is reserved, and has yet to be captured
 _NO_FAILURES = dict.fromkeys(("waiting_since", "failed_since", "step", "cause", "cause_params")) | {"failures": 0}
 # Conditions on `orders`. An order that was shipped unpaid still takes payments, as a pending one does.
 AWAITS_COLLECTION = orders.c.collect_by.is_not(None) & (orders.c.state != State.CLOSED.value)
@@ -152,6 +153,12 @@ def orders_by_reference(tx: Tx, account: str, references: Collection[str]) -> di
 def shared_references(tx: Tx, order_ids: Collection[int]) -> set[str]:
     """Return the references that these orders share with other orders."""
     return set(_SHARED_REFERENCES.column(tx.conn, ids=order_ids)) if order_ids else set()
+
+
+def authorised_among(tx: Tx, order_ids: Collection[int]) -> set[int]:
+    """Return those of these orders whose payment was authorised when their gateway was last queried."""
+    query = select(attempts.c.order_id).where(among(attempts.c.order_id, order_ids), attempts.c.cause == AUTHORISED)
+    return set(tx.conn.scalars(query)) if order_ids else set()
 
 
 def note_paid(tx: Tx, account: str, reference: str) -> None:

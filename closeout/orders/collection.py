@@ -6,6 +6,8 @@ makes an unpaid sale final.
 
 from collections.abc import Collection
 
+from sqlalchemy import exists, select
+
 from closeout.orders import transition
 from closeout.orders.attempts import restart_early_queries, shut_other_attempts, unqueue_attempts
 from closeout.orders.cases import CaseKind, NewCase, open_cases_once
@@ -13,7 +15,7 @@ from closeout.orders.events import EventType
 from closeout.orders.model import Order
 from closeout.services.audit.log import AuditEntry
 from closeout.store import Tx
-from closeout.store.tables.orders import State
+from closeout.store.tables.orders import AttemptStatus, State, attempts
 
 
 def start_collection(tx: Tx, shipped: Collection[Order]) -> None:
@@ -30,6 +32,16 @@ def mark_collected(tx: Tx, order: Order) -> None:
     transition.change(tx, [order.id], order.state, values, why, event=None if order.watched else EventType.PAID)
     if order.has_attempts and not order.watched:
         shut_other_attempts(tx, [order.id])
+
+
+def stop_awaiting_capture(tx: Tx, shut: Collection[Order]) -> None:
+    """Make the money of these locked orders due now, if they shipped on an authorisation and have no open attempt."""
+    shipped = [one for one in shut if one.awaits_collection and not (one.pay_on_delivery or one.collection_missed)]
+    for order in shipped:
+        is_open = (attempts.c.order_id == order.id) & (attempts.c.status == AttemptStatus.OPEN.value)
+        if not tx.conn.scalar(select(exists().where(is_open))):
+            why = AuditEntry("order.authorisation_ended")
+            transition.change(tx, [order.id], order.state, transition.collected_by(tx.now), why)
 
 
 def report_uncollected(tx: Tx, late: Collection[Order]) -> None:

@@ -74,6 +74,11 @@ def running_totals(stored: Stored | None, amount_minor: int) -> list[int]:
     return [*(total for total in earlier if total < amount_minor), amount_minor]
 
 
+def instalment_amounts(stored: Stored | None, amount_minor: int) -> list[int]:
+    """Return the amount of each instalment. An order that has none is paid in one."""
+    return [total - before for before, total in pairwise([0, *running_totals(stored, amount_minor)])]
+
+
 def payable_amounts(stored: Stored | None, amount_minor: int) -> set[int]:
     """Return the amounts that one payment may be for: any instalment, or several in a row."""
     totals = [0, *running_totals(stored, amount_minor)]

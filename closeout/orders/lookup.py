@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from itertools import zip_longest
 
 from sqlalchemy import select, union_all
 
@@ -11,7 +12,7 @@ from closeout.clock import to_ms
 from closeout.movements import Kind, Movement, Route, Timing
 from closeout.names import fold
 from closeout.orders.attempts import TAKES_PAYMENT
-from closeout.orders.instalments import running_totals
+from closeout.orders.instalments import instalment_amounts, running_totals
 from closeout.orders.ledger.entries import find_entries, of_transactions
 from closeout.orders.ledger.mentions import paid_at_their_price, suggested_by
 from closeout.orders.ledger.records import AllocatedBy, Mention, NamedOrders, Origin, Record, Share, id_kind, text_alias
@@ -42,7 +43,7 @@ _IN_TEXTS = Prepared(
     union_all(*(_OWED.where(among_param(key, "numbers")) for key in (orders.c.order_no, orders.c.folded_no)))
 )
 _BY_ATTEMPT = Prepared(
-    _PRICE.add_columns(attempts.c.reference, attempts.c.account)
+    _PRICE.add_columns(attempts.c.reference, attempts.c.account, orders.c.instalments)
     .join_from(attempts, orders, orders.c.id == attempts.c.order_id)
     .where(among_param(attempts.c.reference, "references"))
     .order_by(orders.c.id + 0)
@@ -190,6 +191,7 @@ class _OrderCache:
         self._tx = tx
         self._prices: dict[str, Share] = {}  # by every spelling that means the order
         self._currencies: dict[str, str] = {}
+        self._instalments: dict[str, list[int]] = {}  # of the orders that were found by an attempt
         self._attempts: defaultdict[str, dict[str, list[Share]]] = defaultdict(dict)  # by reference, then account
 
     def price_of(self, order_no: str | None) -> Share | None:
@@ -209,10 +211,11 @@ class _OrderCache:
             self._prices |= {trimmed: found[0] for trimmed, found in padded.items() if len(found) == 1}
 
     def look_up_attempts(self, references: Collection[str]) -> None:
-        for order_no, amount_minor, currency, reference, account in _BY_ATTEMPT.run(
+        for order_no, amount_minor, currency, reference, account, instalments in _BY_ATTEMPT.run(
             self._tx.conn, references=references
         ):
             self._attempts[reference].setdefault(account, []).append(Share(order_no, amount_minor))
+            self._instalments[order_no] = instalment_amounts(instalments, amount_minor)
             self._currencies[order_no] = currency
 
     def by_attempt(self, record: Record) -> NamedOrders | None:
@@ -238,7 +241,17 @@ class _OrderCache:
             ] or sharers
         if len(sharers) > 1 and any(self._currencies[one.order_no] != record.currency for one in sharers):
             return None
+        if len(sharers) > 1 and record.kind == Kind.PAYMENT:
+            sharers = self._instalments_for(sharers, record.amount_minor) or sharers
         return NamedOrders(tuple(sharers), AllocatedBy.ATTEMPT)
+
+    def _instalments_for(self, sharers: Sequence[Share], amount_minor: int) -> list[Share]:
+        """Return the orders' deposits, or their second instalments and so on, if only those add up to the amount."""
+        rounds = zip_longest(*(self._instalments[one.order_no] for one in sharers), fillvalue=0)
+        fitting = {amounts for amounts in rounds if sum(amounts) == amount_minor}
+        if len(fitting) != 1:
+            return []
+        return [Share(one.order_no, minor) for one, minor in zip(sharers, fitting.pop(), strict=True) if minor]
 
     def within(self, record: Record, extracted: list[str], words: list[str]) -> NamedOrders:
         """Return the order that the pattern extracts, or else those in the text if their prices sum to the amount."""

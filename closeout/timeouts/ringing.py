@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from closeout.orders.alarms import changing_alarms
+from closeout.orders.attempts import authorised_among
 from closeout.orders.collection import report_uncollected
 from closeout.orders.events import EventType, emit
 from closeout.orders.model import SELECT_ORDERS, Order
@@ -70,9 +71,10 @@ def _ring_due(tx: Tx, order_ids: Sequence[int]) -> Rung:
     fired: defaultdict[tuple[int, str], list[int]] = defaultdict(
         list
     )  # by turn and name, to keep each order's sequence
+    authorised = authorised_among(tx, [order.id for order in due if order.remind_at and order.has_attempts])
     with changing_alarms(tx, due) as of_orders:
         for alarms in of_orders:
-            if seconds := alarms.take_due_reminder():
+            if seconds := alarms.take_due_reminder(skip=alarms.order.id in authorised):
                 reminded[seconds].append(alarms.order.id)
             for turn, name in enumerate(alarms.take_due_timers()):
                 fired[turn, name].append(alarms.order.id)

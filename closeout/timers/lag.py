@@ -1,6 +1,6 @@
 """Lag histograms, stored per time bucket so that those of many processes and many minutes can be added up.
 
-Each belongs to a series: a backend, a shop's own timer, or one stage of an account's closes.
+Each belongs to a series: a backend, a shop's own timer, an account's early queries, or one stage of its closes.
 """
 
 import math
@@ -113,6 +113,17 @@ def shop_timers(tx: Tx, window: str = "hour") -> dict[str, Histogram]:
     series = {name: shop_timer_series(name) for name, source in tx.settings.sources.items() if source.mode == "watch"}
     lags = lag_over(tx, series.values(), window) if series else {}
     return {name: lags[own] for name, own in series.items()}
+
+
+def early_query_series(account: str) -> str:
+    return f"early:{account}"
+
+
+def early_query_lags(tx: Tx, window: str = "hour") -> dict[str, Histogram]:
+    """Return how late its early queries began, for each account that made any."""
+    series = {name: early_query_series(name) for name in tx.settings.accounts if tx.settings.has_gateway(name)}
+    lags = lag_over(tx, series.values(), window) if series else {}
+    return {name: lags[own] for name, own in series.items() if lags[own].count}
 
 
 def add_lags(tx: Tx, lags: Mapping[Bucket, Histogram]) -> None:

@@ -90,3 +90,10 @@ def test_orders_that_share_a_trade_are_all_found_paid(till, remote):
     remote.pay(reference)
     till.sweep_after(minutes=1)
     assert (till.state("A1"), till.state("A2"), till.cases()) == ("paid", "paid", [])
+
+
+@only("shop")
+def test_how_late_they_began_is_in_the_metrics(till, remote):
+    till.checkout(**HOURS_2)
+    till.sweep_after(seconds=67)
+    assert 'closeout_early_query_lag_seconds{account="main",quantile="1"} 7.0' in till.get("/metrics").text

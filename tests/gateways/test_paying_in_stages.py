@@ -97,8 +97,67 @@ def test_an_authorisation_that_lapses_after_shipping_is_a_case_and_no_close(till
     remote.authorise(reference := till.checkout())
     till.world.post("A1", "ship")
     remote.capture(reference, 0, old_version=False)
-    till.sweep_after(days=14)
+    till.sweep_after(minutes=1)
+    till.sweep_after(seconds=1)
     assert (till.state(), till.cases()) == ("shipped", [("uncollected", 1999)])
+
+
+@only("stripe")
+def test_the_notice_of_an_authorisation_that_expires_after_the_early_queries_opens_the_case(till, remote):
+    remote.authorise(reference := till.checkout())
+    till.world.post("A1", "ship")
+    till.sweep_after(days=7)
+    assert till.cases() == []
+    remote.capture(reference, 0, old_version=False)
+    till.notify(remote.notification(reference))
+    for _ in range(2):
+        till.sweep_after(seconds=1)
+    assert till.cases() == [("uncollected", 1999)]
+
+
+@only("stripe")
+@pytest.mark.parametrize(("amount_minor", "events"), [(1999, []), (1000, ["order.reminder"])])
+def test_a_buyer_whose_payment_is_authorised_in_full_is_not_reminded(open_till, remote, amount_minor, events):
+    till = open_till({"main": remote}, policies={"default": {"remind_before": ["10m"]}})
+    remote.authorise(reference := remote.begin("A1", amount_minor))
+    till.place("A1", {"account": "main", "reference": reference}, timeout_seconds=1800)
+    till.sweep_after(minutes=1)
+    till.sweep_after(minutes=19)
+    assert till.events() == events
+
+
+def place_cart(till, reference, **amounts):
+    """Orders that share an attempt, each with these instalments, which fall due a day apart."""
+    for order_no, listed in amounts.items():
+        due = [
+            {"amount_minor": minor, "deadline": rfc3339(till.clock.now + timedelta(days=n))}
+            for n, minor in enumerate(listed, start=1)
+        ]
+        attempt = {"account": "main", "reference": reference}
+        till.place(order_no, attempt, timeout_seconds=None, amount_minor=sum(listed), instalments=due)
+
+
+@only("wechat", "stripe")
+def test_a_carts_deposits_and_then_its_balances_are_shared_out(till, remote):
+    place_cart(till, deposits := remote.begin("CART", 500), A1=[200, 800], A2=[300, 1700])
+    remote.pay(deposits)
+    till.notify(remote.notification(deposits))
+    till.sweep_after(days=1)
+    assert ([till.order(no)["paid_minor"] for no in ("A1", "A2")], till.cases()) == ([200, 300], [])
+    remote.pay(balances := remote.begin("CART-2", 2500))
+    for order_no in ("A1", "A2"):
+        till.world.post(order_no, "attempts", account="main", reference=balances)
+    till.sweep_after(minutes=1)
+    assert [till.order(no)["paid_minor"] for no in ("A1", "A2")] == [1000, 2000]
+    assert (till.events("A2"), till.cases()) == (["order.instalment_paid", "order.paid"], [])
+
+
+@only("wechat")
+def test_a_payment_that_fits_both_the_deposits_and_the_balances_is_not_shared_out(till, remote):
+    place_cart(till, deposits := remote.begin("CART", 500), A1=[200, 300], A2=[300, 200])
+    remote.pay(deposits)
+    till.sweep_after(minutes=1)
+    assert (till.order()["paid_minor"], till.cases()) == (0, [("unknown_order", 500)])
 
 
 @only("stripe")

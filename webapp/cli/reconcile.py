@@ -170,9 +170,12 @@ def findings_text(store: Store, run: Run) -> Iterator[str]:
     """Yield the findings about the run's files, and then the others under a heading of their own."""
     if not run.counts:
         return
-    yield "\nDone:" if run.status == Status.DONE else "\nNothing was changed. This is what it would do:"
     with store.read() as tx:
         about_files, others = split_counts(tx, run)
+    if run.status != Status.DONE:
+        yield "\nNothing was changed. This is what it would do:"
+    elif about_files or not run.files:
+        yield "\nDone:"
     if about_files:
         yield from _group_text(store, run, about_files, in_files=True)
     if others:

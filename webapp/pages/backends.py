@@ -12,7 +12,7 @@ from closeout.timers.arming import missing_redis
 from closeout.timers.backends import HEALTH_LABELS, BackendStatus, backend_statuses, recent_losses
 from closeout.timers.end_to_end import STAGES
 from closeout.timers.heartbeats import role_statuses
-from closeout.timers.lag import WINDOWS, shop_timers
+from closeout.timers.lag import WINDOWS, early_query_lags, shop_timers
 from webapp.pages.shell import csv_response, inputs, page_blueprint, requires, wants_csv
 from webapp.services import store
 
@@ -34,6 +34,7 @@ def index() -> ResponseReturnValue:
             return csv_response("backends", ("backend", "health", *_COUNTS, *_LAGS), map(_csv_row, backends))
         shown = {"end_to_end_lags": history.end_to_end_lags, "roles": role_statuses(tx), "chores": chore_records(tx)}
         shown |= {"shop_timers": shop_timers(tx, window), "losses": recent_losses(tx)}
+        shown |= {"early_query_lags": early_query_lags(tx, window)}
     return render_template(
         "backends.html",
         backends=backends,

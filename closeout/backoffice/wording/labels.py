@@ -172,6 +172,7 @@ ACTIONS = {
     "order.paid": N_("Order paid"),
     "order.instalment_paid": N_("Instalment paid"),
     "order.deposit_kept": N_("Deposit kept"),
+    "order.authorisation_ended": N_("Authorisation ended"),
     "order.uncollected": N_("Money not collected in time"),
     "order.shipped": N_("Order shipped"),
     "order.completed": N_("Order completed"),

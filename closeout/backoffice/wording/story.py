@@ -20,6 +20,7 @@ _SENTENCES = {
     "order.shipped": N_("The order was shipped."),
     "order.shipped:pay_on_delivery": N_("The order was shipped, to be paid on delivery."),
     "order.shipped:authorised": N_("The order was shipped. Its payment is authorised, and has yet to be captured."),
+    "order.authorisation_ended": N_("The authorised payment can no longer be captured, so the money is due at once."),
     "order.uncollected": N_("The time for the money ran out, with %(amount)s still unpaid."),
     "order.extended:collection": N_("The limit for the money was moved to %(due)s."),
     "order.paid:collected": N_("Paid in full, after it was shipped."),
@@ -97,6 +98,9 @@ _SENTENCES = {
     "gateway.answered:not_found": N_("The gateway (%(account)s) did not know the payment."),
     "gateway.answered_early": N_("Asked ahead of the deadline, the gateway (%(account)s) had no payment yet."),
     "gateway.answered_early:paid": N_("Asked ahead of the deadline, the gateway (%(account)s) said that it is paid."),
+    "gateway.answered_early:shut": N_(
+        "The gateway (%(account)s) said that it is unpaid and shut, so it cannot be paid now."
+    ),
     "gateway.answered_early:processing": N_("The gateway (%(account)s) said that money is on its way."),
     "gateway.skipped": N_("An admin chose not to wait for the gateway's answer."),
     "gateway.failed": N_("Asking the gateway (%(account)s) failed. %(cause)s"),

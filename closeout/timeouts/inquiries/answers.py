@@ -11,6 +11,7 @@ from closeout.gateways.protocol import Answer, TradeState
 from closeout.movements import Kind, Route
 from closeout.orders.attempts import note_paid
 from closeout.orders.cases import CaseKind, NewCase, open_cases_once
+from closeout.orders.collection import stop_awaiting_capture
 from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.forced import close_as_forced
 from closeout.orders.instalments import due_total_minor
@@ -134,6 +135,8 @@ def _conclude(tx: Tx, name: str, account: Account, inquiries: Sequence[Inquiry],
         rows = [{"attempt_id": one.question.id, **asdict(plan)} for one, plan in planned]
         tx.conn.execute(_ATTEMPT.values(lease=None, tries=attempts.c.tries + 1), rows)
     _store_final_statuses(tx, [inquiry for inquiry in inquiries if inquiry.question.id not in ours])
+    shut = {one.question.order_id for one, plan in planned if plan.status == AttemptStatus.SHUT != one.question.status}
+    stop_awaiting_capture(tx, [locked[key] for key in shut])
     breaker.watch(tx, name, account, inquiries)  # before closing, so that the answers which trip it close nothing
     closing = {order.id: order for one in owned if (order := locked[one.question.order_id]).wait in CLOSING}
     timing_out = {key for key, order in closing.items() if order.wait != Wait.FORCING}

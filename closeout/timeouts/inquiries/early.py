@@ -6,14 +6,16 @@ waits for no more than those few. An early query never shuts an attempt.
 
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import ColumnElement, bindparam, func, select
 
+from closeout.clock import MILLISECOND
 from closeout.orders.attempts import TAKES_PAYMENT, next_early_query
 from closeout.orders.pauses import EVERYTHING, account_scope, pauses_in_force
 from closeout.settings.accounts import Account
 from closeout.store import Tx
 from closeout.store.sql import any_row
 from closeout.store.tables.orders import AttemptStatus, attempts, orders
+from closeout.timers.lag import Histogram, add_lags, bucket_at, early_query_series
 
 ANY_EARLY_QUERY = any_row(attempts.c.account, attempts.c.early_at.is_not(None))
 
@@ -37,7 +39,7 @@ def any_due(tx: Tx, name: str, due_by: datetime) -> bool:
 
 
 def queue_due(tx: Tx, name: str, account: Account, limit: int, due_by: datetime) -> None:
-    """Queue up to `limit` attempts whose early query is due, and plan the next of each.
+    """Queue up to `limit` attempts whose early query is due, record their lag, and plan the next of each.
 
     The early queries of an attempt that is no longer live end here, so paying or closing an order need not end them.
     """
@@ -46,12 +48,15 @@ def queue_due(tx: Tx, name: str, account: Account, limit: int, due_by: datetime)
     query = select(attempts.c.id, attempts.c.early_at, attempts.c.early_since, attempts.c.next_at, _IS_LIVE, is_wanted)
     query = query.join_from(attempts, orders, orders.c.id == attempts.c.order_id).where(_is_due(name, due_by))
     query = query.order_by(attempts.c.early_at).limit(_PAGE).with_for_update(of=attempts, skip_locked=True)
+    lag = Histogram()
     for _ in range(_MOST_PAGES):
         rows = []
         for attempt_id, early_at, since, next_at, is_live, wanted in tx.conn.execute(query).all():
             if not limit:
                 break
             limit -= (is_queued := bool(is_live and wanted))
+            if is_queued:
+                lag.add((tx.now - early_at) // MILLISECOND)
             following = next_early_query(account, since, tx.now) if is_live else None
             rows.append(
                 {"attempt_id": attempt_id, "early_at": following, "next_at": early_at if is_queued else next_at}
@@ -59,7 +64,18 @@ def queue_due(tx: Tx, name: str, account: Account, limit: int, due_by: datetime)
         if rows:
             tx.conn.execute(_RESCHEDULE, rows)
         if len(rows) < _PAGE:
-            return
+            break
+    if lag.count:
+        add_lags(tx, {bucket_at(early_query_series(name), tx.now_ms): lag})
+
+
+def bring_forward(tx: Tx, name: str, reference: str) -> None:
+    """Make the next early query of this reference due now, even if the planned ones are over."""
+    if tx.settings.accounts[name].ask_early:
+        same = (attempts.c.account == name) & (attempts.c.reference == reference)
+        since = func.coalesce(attempts.c.early_since, attempts.c.created_at)
+        still_open = attempts.update().where(same, attempts.c.status == AttemptStatus.OPEN.value)
+        tx.conn.execute(still_open.values(early_at=tx.now, early_since=since))
 
 
 def _is_due(name: str, due_by: datetime) -> ColumnElement[bool]:

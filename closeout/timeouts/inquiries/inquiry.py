@@ -14,6 +14,8 @@ from datetime import datetime, timedelta
 from closeout.gateways.causes import Unsure
 from closeout.gateways.protocol import Answer, Gateway, TradeState
 from closeout.language import N_
+from closeout.orders.attempts import AUTHORISED
+from closeout.orders.instalments import due_total_minor
 from closeout.orders.model import Order
 from closeout.retries import DEFAULT_BACKOFF
 from closeout.settings.accounts import Account
@@ -114,6 +116,7 @@ def _query_and_shut(gateway: Gateway, inquiry: Inquiry, may_shut: Callable[[], b
 
 WAITING = {
     "processing": N_("The gateway says that money is on its way (%(said)s)."),
+    AUTHORISED: N_("The payment is authorised, and has yet to be captured."),
     "not_found_yet": N_("The gateway does not know the payment yet, and the buyer may still make it."),
     "not_found": N_("The gateway does not know the payment. It is asked again while the link may work."),
     "shared": N_("The payment is shared with an order that still has time to pay, so it stays open."),
@@ -150,7 +153,7 @@ def plan_for(inquiry: Inquiry, order: Order, account: Account, now: datetime) ->
     if question.status in FINAL_STATUSES.values():
         return Plan(question.status)
     if (order.state == State.PENDING or order.awaits_collection) and order.wait not in CLOSING:
-        return _while_there_is_time(inquiry)
+        return _while_there_is_time(inquiry, order)
     if inquiry.doubt:
         plan = _after_failure(inquiry, inquiry.doubt, order, now)
     elif answer is None and question.kept_open and not question.blocked:
@@ -174,12 +177,17 @@ def plan_for(inquiry: Inquiry, order: Order, account: Account, now: datetime) ->
     return plan
 
 
-def _while_there_is_time(inquiry: Inquiry) -> Plan:
+def _while_there_is_time(inquiry: Inquiry, order: Order) -> Plan:
     """Plan nothing, since the close asks again. Keep the outcome, so that the same one gets no second audit row."""
     status, doubt, answer = inquiry.question.status, inquiry.doubt, inquiry.answer
     if doubt:
         return Plan(status, cause=doubt.code, cause_params=doubt.params)
-    return Plan(status, cause_params={"said": answer.said} if answer else None)
+    if answer is None:
+        return Plan(status)
+    held, cause = answer.authorised, "processing" if answer.state == TradeState.PROCESSING else None
+    if held and held.currency == order.currency and order.paid_minor + held.amount_minor >= due_total_minor(order):
+        cause = AUTHORISED
+    return Plan(status, cause=cause, cause_params={"said": answer.said})
 
 
 def _payment_ended_at(order: Order) -> datetime | None:

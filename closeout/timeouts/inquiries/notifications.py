@@ -19,6 +19,7 @@ from closeout.services.audit import log as audit
 from closeout.store import Store, Tx
 from closeout.store.facts import read_fact, write_fact
 from closeout.store.tables.orders import attempts
+from closeout.timeouts.inquiries import early
 from closeout.timeouts.inquiries.merchant import prove_by_notification
 from closeout.timeouts.inquiries.money import GATEWAY, record_gateway_money
 
@@ -112,3 +113,5 @@ def _apply(tx: Tx, account: str, news: Notification) -> None:
     # "Expired" or "failed" may be stale, so it decides nothing. It only brings the next query forward.
     resting = attempts.update().where(same, attempts.c.lease.is_(None), attempts.c.next_at > tx.now)
     tx.conn.execute(resting.values(next_at=tx.now))
+    if not news.movements and tx.settings.accounts[account].authorises:  # an authorisation may have begun or ended
+        early.bring_forward(tx, account, reference)
