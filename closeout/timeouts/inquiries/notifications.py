@@ -8,7 +8,7 @@ from functools import lru_cache
 from sqlalchemy import exists, select
 
 from closeout.errors import NotFound
-from closeout.gateways import open_gateway
+from closeout.gateways import gateway_accounts, open_gateway
 from closeout.gateways.causes import REFUND_UNREPORTED, Rejected, Unsure
 from closeout.gateways.protocol import Acknowledgement, Gateway, Notification, OrderTerms
 from closeout.movements import Kind, Route
@@ -113,5 +113,6 @@ def _apply(tx: Tx, account: str, news: Notification) -> None:
     # "Expired" or "failed" may be stale, so it decides nothing. It only brings the next query forward.
     resting = attempts.update().where(same, attempts.c.lease.is_(None), attempts.c.next_at > tx.now)
     tx.conn.execute(resting.values(next_at=tx.now))
-    if not news.movements and tx.settings.accounts[account].authorises:  # an authorisation may have begun or ended
+    # An authorisation may have begun or ended.
+    if not news.movements and gateway_accounts(tx.settings)[account].authorises:
         early.bring_forward(tx, account, reference)
