@@ -77,8 +77,7 @@ class ShopClient:
                 return answer._replace(outcome=DeliveryOutcome.ALREADY_DONE) if is_done else answer
             if shows(seen.row, name) or not seen.calls_for(name):
                 return answer
-            expect_echo(seen.tx, seen.order, seen.rows)
-            leave_to_person(seen.tx, seen.order, seen.row, name)
+            _leave_to_person(seen, name)
             return answer._replace(outcome=DeliveryOutcome.UNPROVEN)
 
     def _act(self, shop: ConfiguredSource, delivery: Delivery, name: ActionName) -> ShopAnswer:
@@ -89,13 +88,13 @@ class ShopClient:
                 return ShopAnswer(DeliveryOutcome.ALREADY_DONE)
             if not seen.calls_for(name) or _has_gone_another_way(seen, name):
                 return _NOT_SENT
-            if name in _MAY_PAY:
-                expect_echo(seen.tx, seen.order, seen.rows)
             # The shop's own timer may have closed the row while Closeout learned of the payment.
             step = ActionName.REOPEN if name == ActionName.MARK_PAID and seen.row.state == State.CLOSED else name
             if (action := _action_for(shop, seen, step, name)) is None:
-                leave_to_person(seen.tx, seen.order, seen.row, name)
+                _leave_to_person(seen, name)
                 return ShopAnswer(DeliveryOutcome.LEFT_TO_PERSON)
+            if name in _MAY_PAY:
+                expect_echo(seen.tx, seen.order, seen.rows)
             values = values_for(seen.tx, shop, step, seen.order, seen.row, delivery.document["id"])
             request = RequestBuilder(shop, values).build(action)
         if time.monotonic() > call_by:  # the look is stale, and the lease might end during the call
@@ -118,6 +117,13 @@ class ShopClient:
         if message := without_secrets(_message_in(reply), action)[:_LONGEST_MESSAGE]:
             return failure._replace(cause="action_declined", params={"message": message})
         return failure._replace(cause="action_unproven") if 200 <= reply.status < 300 else failure
+
+
+def _leave_to_person(seen: Look, name: ActionName) -> None:
+    # A person can see that the shop lists the money already, so a further payment there is the buyer's.
+    if name in _MAY_PAY and not seen.rows.pays(seen.order):
+        expect_echo(seen.tx, seen.order, seen.rows)
+    leave_to_person(seen.tx, seen.order, seen.row, name)
 
 
 def _has_gone_another_way(seen: Look, name: ActionName) -> bool:

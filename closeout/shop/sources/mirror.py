@@ -279,7 +279,8 @@ def mirror(tx: Tx, shard: Shard, rows: Rows, absent_at: datetime | None = None) 
 
     # An order that came another way may share no more than its number with this shop's, so it gets none of its money.
     elsewhere = {number for number, order in known.items() if order.source != name and number not in own}
-    movements = [payment.movement for payment in without_echoes(tx, rows) if payment.order_no not in elsewhere]
+    real = without_echoes(tx, shard.shop, rows, known, copies)
+    movements = [payment.movement for payment in real if payment.order_no not in elsewhere]
     paid = record_money(tx, movements, Route.SOURCE, evaluate=False).orders if movements else {}
     known |= withdraw_overtaken_closes(tx, [known[number] for number in own if number in known], rows, copies)
     follow(tx, shard.shop, [(known[number], row) for number, row in own.items() if number in known], copies)

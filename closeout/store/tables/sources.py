@@ -78,7 +78,7 @@ source_problems = Table(
     sqlite_with_rowid=False,
 )
 
-# Orders that Closeout has had the shop mark paid. `shop.sources.echoes` explains them.
+# Orders of whose money Closeout has told the shop. `shop.sources.echoes` explains them.
 source_echoes = Table(
     "source_echoes",
     metadata,

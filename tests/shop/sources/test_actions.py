@@ -294,6 +294,15 @@ def test_the_payment_that_the_shop_records_when_it_is_told_does_not_count_again(
     assert (world.order().paid_minor, world.case_kinds()) == (0, ["taken_back"])
 
 
+def test_nor_does_it_count_where_the_shop_had_listed_the_late_payment_itself(acting, shop, routes, clock):
+    world = acting()
+    routes.records_payments = True
+    later(world, clock, minutes=30)
+    shop.pay()
+    later(world, clock, minutes=1)
+    assert (routes.called(), world.order().paid_minor, cases(world)) == (["close", "reopen", "mark_paid"], 1000, [])
+
+
 def test_a_second_payment_after_the_call_does_count(acting, shop, clock):
     world = acting()
     world.pay(at=clock() - timedelta(days=5), route=Route.NOTIFICATION)
