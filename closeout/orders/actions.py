@@ -33,7 +33,7 @@ from closeout.orders.cases import (
 from closeout.orders.collection import start_collection
 from closeout.orders.creation import claim_early_money
 from closeout.orders.evaluation import evaluate_orders, set_write_off, shortfall_minor
-from closeout.orders.events import EventType, shop_listens
+from closeout.orders.events import EventType, asks_before_reopening
 from closeout.orders.instalments import covered_by
 from closeout.orders.ledger.entries import Balance, entries_of_orders
 from closeout.orders.model import BATCH, LIVE, STATE_WORDS, Order, find_orders, order_to_change, wrong_state
@@ -233,7 +233,7 @@ def needs_new_deadline(tx: Tx, order: Order) -> bool:
 
 
 def reopen(tx: Tx, order: Order, note: str, deadline: datetime | None = None) -> None:
-    """Reopen a closed order. If the shop listens, ask it first, because it has released the stock."""
+    """Reopen a closed order. If the shop can be asked, ask it first, because it has released the stock."""
     if order.state != State.CLOSED:
         raise wrong_state(order)
     if order.late == Late.ASKED:
@@ -247,7 +247,7 @@ def reopen(tx: Tx, order: Order, note: str, deadline: datetime | None = None) ->
             field="deadline",
             order_no=order.order_no,
         )
-    if shop_listens(tx, order.source):
+    if asks_before_reopening(tx, order.source):
         asked = {"late": Late.ASKED.value, "reopen_by": tx.actor.name, "reopen_deadline": deadline}
         entry = audit_entry("order.reopen_requested", "person", note)
         change(tx, [order.id], order.state, asked, entry, event=EventType.REOPEN_REQUESTED)

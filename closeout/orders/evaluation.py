@@ -92,7 +92,7 @@ def evaluate_orders(
         else:
             _apply_to_closed(tx, group, verdict, payments, entries)
     evaluated = orders_by_id(tx, [order.id for order in evaluated]) if verdicts else evaluated
-    newly_owed = _align_cases(tx, evaluated, entries)
+    newly_owed = _align_cases(tx, evaluated, entries, listening)
     if ask_for_refunds:
         _ask_for_refunds(tx, newly_owed, entries)
     return verdicts
@@ -172,17 +172,21 @@ def _apply_to_closed(
         annotate(tx, ids, decided)
 
 
-def _align_cases(tx: Tx, evaluated: Sequence[Order], entries: Mapping[str, list[Entry]]) -> list[tuple[Order, int]]:
+def _align_cases(
+    tx: Tx, evaluated: Sequence[Order], entries: Mapping[str, list[Entry]], listening: Collection[str | None]
+) -> list[tuple[Order, int]]:
     """Open, revise and end these orders' cases to match their money.
 
-    Returns the orders that owe more than the shop has been asked to refund, each with what it owes.
+    `listening` has the sources whose events are delivered. Returns the orders that owe more than the shop has been
+    asked to refund, each with what it owes.
     """
     history = cases_by_order(tx, [order.order_no for order in evaluated])
     to_open: list[NewCase] = []
     to_end: list[int] = []
     newly_owed, to_release = [], []
     for order in evaluated:
-        wanted = wanted_cases(order, entries[order.order_no], history[order.order_no])
+        listens = order.source in listening
+        wanted = wanted_cases(order, entries[order.order_no], history[order.order_no], shop_listens=listens)
         still_open = {case.key: case for case in history[order.order_no] if case.resolved_at is None}
         lapsed = [case for case in still_open.values() if has_lapsed(case, order, wanted)]
         to_end += [case.id for case in lapsed]

@@ -116,6 +116,11 @@ def shop_listens(tx: Tx, source: str | None = None) -> bool:
     return settings.shop_url is not None or source in settings.sources_with_actions or bool(read_fact(tx, _SHOP_FACT))
 
 
+def asks_before_reopening(tx: Tx, source: str | None) -> bool:
+    """Return whether an order stays closed until the shop agrees: by its answer, or by the row in its `source`."""
+    return source is not None or shop_listens(tx)
+
+
 def publish_shop_setting(store: Store) -> None:
     """Record in the database whether the shop receives webhooks. The role that delivers them calls this at startup."""
     with store.write(Actor.system("settings")) as tx:

@@ -3,7 +3,7 @@
 They are applied again on every change of money or state.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -76,7 +76,8 @@ def verdict_for(order: Order, balance: Balance, now: datetime, *, shop_listens: 
         return Verdict.REVIEW
     if policy == LatePayment.REFUND_DUE or now - order.closed_at > timedelta(milliseconds=order.reopen_limit_ms):
         return Verdict.REFUND
-    return Verdict.ASK_TO_REOPEN if shop_listens else Verdict.REOPEN
+    awaits_row = order.source is not None and not order.watched
+    return Verdict.ASK_TO_REOPEN if shop_listens or awaits_row else Verdict.REOPEN
 
 
 def _late_payment_rule(order: Order, entry: Entry | None) -> str:
@@ -98,23 +99,23 @@ _OWED = (CaseKind.REFUND_DUE, CaseKind.PAID_BUT_CLOSED)
 _SURPLUS = (CaseKind.AMOUNT_MISMATCH, CaseKind.DUPLICATE_PAYMENT)
 
 
-def wanted_cases(order: Order, entries: Sequence[Entry], cases: Sequence[Case]) -> list[NewCase]:
+def wanted_cases(order: Order, entries: Sequence[Entry], cases: Sequence[Case], *, shop_listens: bool) -> list[NewCase]:
     """Return the cases that should be open, given the order's entries and people's decisions in earlier `cases`."""
     wanted = []
+    # With no action and no webhook, a request to reopen a source's order is a person's work from the start.
+    is_left = (order.source is not None and not shop_listens) or any(map(_is_left_to_person, cases))
     for currency in sorted({order.currency, *(entry.currency for entry in entries)}):
         balance = Balance.of(entries, currency)
         for new in _called_for(order, balance, currency):
             amount_minor = _undecided_minor(order, new, balance, cases)
             if amount_minor > 0:
-                wanted.append(replace(new, amount_minor=amount_minor, params=_params_of(new, cases)))
+                params = {"cause": IN_SHOP} if is_left and new.params.get("cause") == Late.ASKED else new.params
+                wanted.append(replace(new, amount_minor=amount_minor, params=params))
     return wanted
 
 
-def _params_of(new: NewCase, cases: Sequence[Case]) -> Mapping[str, object]:
-    """Return a case's parameters. A request to reopen that has been left to a person stays with them."""
-    is_asked = new.params.get("cause") == Late.ASKED
-    is_left = is_asked and any(case.params.get("cause") == IN_SHOP and not case.resolved_at for case in cases)
-    return {"cause": IN_SHOP} if is_left else new.params
+def _is_left_to_person(case: Case) -> bool:
+    return case.params.get("cause") == IN_SHOP and not case.resolved_at
 
 
 def refunded_beyond_payment(order: Order, balance: Balance) -> int:

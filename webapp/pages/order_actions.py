@@ -14,7 +14,7 @@ from closeout.backoffice.wording.story import sentence
 from closeout.errors import Conflict, Invalid
 from closeout.money import format_money
 from closeout.orders import actions
-from closeout.orders.events import shop_listens
+from closeout.orders.events import asks_before_reopening
 from closeout.orders.model import Order, get_order, order_to_change
 from closeout.services.permissions import Permission
 from closeout.shop.delivery.answers import Reopening, mark_handled_by_hand
@@ -82,7 +82,7 @@ def reopen() -> ResponseReturnValue:
     with _changing() as (tx, order):
         has_deadline = inputs.text("minutes") or inputs.text("deadline")
         actions.reopen(tx, order, inputs.note(), inputs.deadline() if has_deadline else None)
-        asked = shop_listens(tx, order.source)
+        asked = asks_before_reopening(tx, order.source)
     asking = _("The shop is being asked whether it still has the stock. The order reopens if it agrees.")
     return done(asking if asked else _("The order is open again."), order_url(order.order_no))
 

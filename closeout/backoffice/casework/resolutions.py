@@ -14,7 +14,7 @@ from closeout.orders import actions
 from closeout.orders.attempts import unqueue_attempts
 from closeout.orders.cases import Act, CaseKind, Resolution, decide_case, get_case, reopen_case
 from closeout.orders.evaluation import evaluate_orders, held_for_lost_money
-from closeout.orders.events import EventType, shop_listens
+from closeout.orders.events import EventType, asks_before_reopening
 from closeout.orders.model import Order, get_order
 from closeout.orders.payments import Match, record_money
 from closeout.orders.taking_back import take_back_write_off
@@ -59,7 +59,7 @@ def release(tx: Tx, decision: Decision) -> None:
 def asks_shop_to_reopen(tx: Tx, case_id: int) -> bool:
     """Return whether reopening a case's order waits for the shop's answer."""
     order = order_of(tx, get_case(tx, case_id))
-    return shop_listens(tx, order.source if order else None)
+    return asks_before_reopening(tx, order.source if order else None)
 
 
 def reopen(tx: Tx, decision: Decision, deadline: datetime | None = None) -> None:

@@ -158,6 +158,24 @@ def test_a_late_payment_reopens_the_order_only_once_the_row_shows_it(due, shop, 
 
 
 @only_sqlite
+def test_a_shop_that_reads_the_feed_must_reopen_its_row_too(shop, connect, clock):
+    (world := connect(shop.section(mode="act"))).read()
+    shop.place()
+    clock.advance(minutes=30)
+    world.sweep()
+    shop.set_status(CLOSED)
+    clock.advance(minutes=3)
+    shop.pay()
+    world.sweep()
+    assert (world.state(), world.events()) == ("closed", ["order.closed", "order.reopen_requested"])
+    assert [(case.kind, case.params["cause"]) for case in world.open_cases()] == [("paid_but_closed", "in_shop")]
+    shop.set_status(PAID)
+    clock.advance(minutes=1)
+    world.sweep()
+    assert (world.state(), world.owed(), world.events()[2:]) == ("paid", [], ["order.reopened"])
+
+
+@only_sqlite
 @pytest.mark.parametrize(
     ("status", "state", "cases"), [(CLOSED, "closed", []), (PAID, "paid", []), (PENDING, "pending", ["shop_refused"])]
 )
