@@ -32,6 +32,7 @@ NUMBER = "number"
 
 _NAME = re.compile(r"[a-z_][a-z0-9_]*")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_INNER_SECRET = re.compile(r"^\w+ (env|file):\S+$")
 _ORIGIN = re.compile(r"https?://[^/?#]*[/?]")
 
 
@@ -80,6 +81,10 @@ def _template(value: object, info: ValidationInfo) -> Template:
         raise ValueError("it must be text")
     if str(value).startswith(("env:", "file:")):
         return Template((str(resolved_secret(value, info)),), is_secret=True)
+    if _INNER_SECRET.search(str(value)):
+        raise ValueError(
+            '"env:NAME" or "file:PATH" must be the whole value: put the rest, such as "Bearer ", in there too'
+        )
     return _parsed(str(value))
 
 
@@ -170,6 +175,13 @@ class Actions(Section):
     mark_paid: Action | None = None
     reopen: Action | None = None
     complete: Action | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_names(cls, table: object) -> object:
+        if isinstance(table, dict) and (name := min(table.keys() - set(ActionName), default=None)):
+            raise ValueError(f"there is no action {name!r}; choose from {', '.join(ActionName)}")
+        return table
 
     @property
     def given(self) -> dict[ActionName, Action]:

@@ -100,7 +100,7 @@ def _preview_lines(status: SourceStatus) -> Iterator[str]:
     if found.pause:
         yield f"Its closing has been paused since {_time(found.pause.paused_at, zone)} ({found.pause.reason})."
     if not found.orders:
-        yield "There is no backlog."
+        yield "There is no backlog." if status.is_complete else "There is no backlog in the rows that could be read."
         return
     worth = ", ".join(format_money(minor, currency) for currency, minor in found.overdue_minor.items())
     yield f"The backlog of {_counted(found.orders, 'pending order')} stays with the shop unless you take it over. Then:"
@@ -193,6 +193,8 @@ def sync(name: str) -> None:
 def preview(name: str, order_no: str | None) -> None:
     """Read the source, and say what acting and taking over the backlog would do, and with which requests."""
     status, failures = _read(name)
+    if not status.has_been_read:
+        _refuse(failures.items())
     _echo(_preview_lines(status))
     if status.shop.source.actions.given:
         _echo(_action_lines(open_store(), status.shop, order_no))

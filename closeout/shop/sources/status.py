@@ -14,7 +14,7 @@ from closeout.shop.sources.progress import ProblemGroup, SourceProgress, problem
 from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, Shard, configured_sources
 from closeout.shop.sources.untracked import is_untracked
 from closeout.store import Tx
-from closeout.store.tables.orders import State, orders
+from closeout.store.tables.orders import CloseReason, State, orders
 from closeout.store.tables.sources import source_rows
 from closeout.timers.lag import Histogram
 
@@ -103,6 +103,9 @@ class SourceStatus:
 def source_status(tx: Tx, shop: ConfiguredSource) -> SourceStatus:
     watched = (orders.c.source == shop.name) & orders.c.watched
     pending = watched & (orders.c.state == State.PENDING.value) & ~is_untracked(tx)
+    unrefunded = (
+        watched & (orders.c.state == State.CLOSED.value) & (orders.c.close_reason != CloseReason.REFUNDED.value)
+    )
     return SourceStatus(
         shop,
         shards_of(tx, shop),
@@ -111,7 +114,7 @@ def source_status(tx: Tx, shop: ConfiguredSource) -> SourceStatus:
         shop_timer(tx, shop.name),
         overdue=_difference(tx, watched & overdue_in_the_shop(tx)),
         paid_but_pending=_difference(tx, pending & HOLDS_ITS_AMOUNT),
-        paid_but_closed=_difference(tx, watched & (orders.c.state == State.CLOSED.value) & HOLDS_ITS_AMOUNT),
+        paid_but_closed=_difference(tx, unrefunded & HOLDS_ITS_AMOUNT),
     )
 
 

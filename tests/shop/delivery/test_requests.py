@@ -90,6 +90,7 @@ def test_secrets_are_sent_as_they_are_and_hidden_wherever_they_stand(monkeypatch
         ({"headers": {"host": "{shop}"}}, "Host cannot have a placeholder"),
         ({"headers": {"A": "one\ntwo"}}, "A must be one line"),
         ({"headers": {"A": "env:NOT_SET_ANYWHERE"}}, "NOT_SET_ANYWHERE is not set"),
+        ({"headers": {"A": "Bearer env:SHOP_KEY"}}, "must be the whole value"),
         ({"json": '{"a": 1}'}, "a table or a list"),
         ({"json": {}, "form": {}}, "json or form, not both"),
         ({"jsno": {}}, "did you mean 'json'"),
@@ -100,3 +101,9 @@ def test_an_action_that_cannot_work_is_refused_when_the_settings_load(action, sa
         source_with(**action)
     assert "sources.shop.actions.close" in str(refusal.value)
     assert said in str(refusal.value)
+
+
+def test_an_unknown_action_is_refused_with_the_names_of_the_four():
+    section = {"url": "sqlite:///shop.db", "orders": "SELECT 1", "actions": {"cancel": {"url": URL}}}
+    with pytest.raises(Invalid, match="no action 'cancel'; choose from close, mark_paid, reopen, complete"):
+        settings_from({"sources": {"shop": section}}, Path("/nowhere"))

@@ -210,6 +210,12 @@ def test_the_report_holds_the_shop_to_the_statements_that_were_imported(shop, cl
     }
 
 
+def test_preview_says_nothing_of_a_backlog_that_it_cannot_read(shop, closeout):
+    shop.place()
+    result = closeout("source", "preview", "shop", orders="SELECT sn AS order_no FROM orders")
+    assert (result.exit_code, result.stdout, "no column status" in result.stderr) == (1, "", True)
+
+
 def test_preview_shows_each_request_for_a_real_order_and_hides_its_secrets(shop, home, database_url):
     shop.place("A/1", minutes_ago=500)
     shop.place("A2")

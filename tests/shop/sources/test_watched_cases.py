@@ -57,7 +57,7 @@ def test_a_paid_order_that_the_shop_closed_is_a_case_until_its_row_changes(watch
     clock.advance(minutes=1)
     shop.set_status(mended)
     watching.read()
-    assert (watching.owed(), run(watching)) == ([], [])
+    assert (watching.owed(), run(watching), watching.source_status().paid_but_closed.orders) == ([], [], 0)
 
 
 def test_a_part_payment_of_a_closed_order_is_owed_back(watching, shop):
