@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from closeout.clock import rfc3339
+from closeout.movements import Route
 from tests.support.till import only
 
 NOT_EARLY = {"ask_early": "off"}
@@ -150,6 +151,15 @@ def test_a_carts_deposits_and_then_its_balances_are_shared_out(till, remote):
     till.sweep_after(minutes=1)
     assert [till.order(no)["paid_minor"] for no in ("A1", "A2")] == [1000, 2000]
     assert (till.events("A2"), till.cases()) == (["order.instalment_paid", "order.paid"], [])
+
+
+@only("shop")
+def test_a_statements_line_for_a_carts_deposits_is_shared_out_and_so_is_their_refund(till):
+    place_cart(till, "CART", A1=[200, 800], A2=[300, 1700])
+    till.world.pay("CART", 500, "P1", route=Route.STATEMENT, account="main")
+    till.world.refund("CART", 500, "R1", route=Route.STATEMENT, account="main", related_ids=("P1",))
+    sums = [(order["paid_minor"], order["refunded_minor"]) for order in map(till.order, ("A1", "A2"))]
+    assert (sums, till.cases()) == ([(200, 200), (300, 300)], [])
 
 
 @only("wechat")

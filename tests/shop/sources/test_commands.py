@@ -10,7 +10,7 @@ from closeout.shop.sources.acting import acting_since
 from tests.support.installation import Installation
 from tests.support.servers import wait_for
 from tests.support.shop_routes import ShopRoutes
-from tests.support.shop_tables import CLOSED, ORDERS, PAID, as_toml
+from tests.support.shop_tables import CLOSED, ORDERS, PAID, as_toml, orders_with
 from webapp.cli import main
 
 
@@ -50,6 +50,13 @@ def test_check_shows_rows_as_they_are_read_and_none_of_the_buyers_details(shop, 
         result.stdout.split()
     )
     assert "payment-A1" in result.stdout
+
+
+def test_check_shows_a_rows_deposit_and_timers(shop, closeout):
+    shop.place()
+    terms = "3 AS deposit, '2999-01-01' AS balance_deadline, 1 AS pay_on_delivery, '2998-01-01' AS timer_review"
+    shown = closeout("source", "check", "shop", orders=orders_with(terms)).stdout
+    assert "7.00 CNY by 2999-01-01 00:00:00+08:00\n  paid on delivery\n  timers: review at 2998-01-01" in shown
 
 
 @pytest.mark.parametrize(
