@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -46,6 +46,8 @@ _ANSWERS = {
 }
 _FAILED_OFTEN = N_("Sending %(type)s to the shop failed %(count)s times, last at %(time)s. %(cause)s")
 _TIMEOUTS = ("order.closed", "order.completed")
+_WAITED = {"order.waited", "order.released"}
+_ARMED_LATE = {"order.created", "order.extended", "order.taken_over", "order.close_withdrawn"}
 
 
 class TimelineItem(NamedTuple):
@@ -77,10 +79,24 @@ def _timers(tx: Tx, reader: Reader, order: Order, rows: Sequence[AuditRow]) -> I
     for deadline in sorted(one for one in passed if one and one <= tx.now):
         yield TimelineItem(deadline, "deadline", reader.say(N_("The deadline passed.")))
     for at, backend, due in firings:
-        places = {"backend": backend, "late": reader.span(at - (due or at))}
-        yield TimelineItem(
-            at, "fired", reader.say(N_("The backend %(backend)s fired, %(late)s after the deadline."), places)
-        )
+        yield TimelineItem(at, "fired", _firing(reader, order, backend, due or at, at, rows))
+
+
+def _firing(
+    reader: Reader, order: Order, backend: str, deadline: datetime, at: datetime, rows: Sequence[AuditRow]
+) -> str:
+    """Say that a backend fired. Its delay is given only if the order was on its timer all that time."""
+    due = deadline + timedelta(milliseconds=order.grace_ms)
+    meanwhile = {row.action for row in rows if due < row.at <= at or (row.at == due and row.action == "order.waited")}
+    if meanwhile & _WAITED:
+        words = N_("The wait was over, and the backend %(backend)s fired.")
+    elif meanwhile & _ARMED_LATE:
+        words = N_("The order came on its timer past its deadline, and the backend %(backend)s fired.")
+    elif order.grace_ms:
+        words = N_("The backend %(backend)s fired, %(late)s after the grace period ended.")
+    else:
+        words = N_("The backend %(backend)s fired, %(late)s after the deadline.")
+    return reader.say(words, {"backend": backend, "late": reader.span(at - due)})
 
 
 def _deliveries(tx: Tx, reader: Reader, order: Order) -> Iterator[TimelineItem]:

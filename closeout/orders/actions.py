@@ -5,7 +5,7 @@ reopen are handled here too, and so is the chore that reviews old holds.
 """
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import exists, func, select
 
@@ -40,11 +40,15 @@ from closeout.orders.model import BATCH, LIVE, STATE_WORDS, Order, find_orders, 
 from closeout.orders.transition import annotate, change
 from closeout.orders.verdicts import deadline_on_reopening, paid_in_full_at
 from closeout.services.accounts import check_account
-from closeout.services.audit.log import AuditEntry
+from closeout.services.audit.log import AuditEntry, record
+from closeout.services.audit.search import AuditFilter, search
 from closeout.store import Actor, Store, Tx
 from closeout.store.sql import among
 from closeout.store.tables.cases import cases
 from closeout.store.tables.orders import CloseReason, Late, State, Wait, attempts, deliveries, events, orders
+
+# A reopened order that has less time left than this would close before anybody could pay it.
+_LEAST_TIME_TO_PAY = timedelta(minutes=1)
 
 
 def audit_entry(action: str, reason: str | None = None, note: str | None = None, **detail: object) -> AuditEntry:
@@ -261,12 +265,25 @@ def shop_agreed_to_reopen(tx: Tx, order: Order, entry: AuditEntry) -> None:
     if order.state != State.CLOSED:
         return
     if order.late == Late.ASKED:
-        deadline = order.reopen_deadline or deadline_on_reopening(order, _balance(tx, order))
-        deadline = deadline if needs_new_deadline(tx, order) else None
+        asked_for = order.reopen_deadline or deadline_on_reopening(order, _balance(tx, order))
+        deadline = renewed_deadline(tx, order, asked_for) if asked_for and needs_new_deadline(tx, order) else None
         _bring_back(tx, order, deadline, entry)
+        if deadline and deadline != asked_for:
+            record(tx, "order.extended", order_no=order.order_no, reason="late_answer", due=rfc3339(deadline))
         evaluate_orders(tx, [order.id])
     else:
         repeat_close(tx, order)
+
+
+def renewed_deadline(tx: Tx, order: Order, deadline: datetime) -> datetime:
+    """Return the deadline to reopen an order with, given the one that it was to get when the shop was asked.
+
+    If that has run out meanwhile, the buyer gets the same length of time again, counted from now.
+    """
+    if deadline - tx.now >= _LEAST_TIME_TO_PAY:
+        return deadline
+    requests = search(tx, AuditFilter(order_no=order.order_no, action="order.reopen_requested"), limit=1).rows
+    return tx.now + max(deadline - (requests[0].at if requests else tx.now), _LEAST_TIME_TO_PAY)
 
 
 def repeat_close(tx: Tx, order: Order) -> None:

@@ -75,14 +75,24 @@ def start_task(tx: Tx, kind: str, /, **params: object) -> int:
         raise Conflict(
             "too_many_tasks", "%(count)s tasks are waiting already. Check that `closeout up` runs.", count=MAX_OPEN
         )
-    row = {"kind": kind, "params": params, "actor_kind": tx.actor.kind.value, "actor_name": tx.actor.name}
-    insert = tasks.insert().values(**row, created_at=tx.now, not_before=tx.now)
+    return _insert(tx, kind=kind, params=params)
+
+
+def keep_result(tx: Tx, kind: str, result: object, /, **params: object) -> int:
+    """Store work that a request did itself as a finished task, so that its result has a page that is safe to reload."""
+    return _insert(tx, kind=kind, params=params, result=result, started_at=tx.now, ended_at=tx.now)
+
+
+def _insert(tx: Tx, **row: object) -> int:
+    by = {"actor_kind": tx.actor.kind.value, "actor_name": tx.actor.name}
+    insert = tasks.insert().values(**row, **by, created_at=tx.now, not_before=tx.now)
     return int(insert_and_read(tx.conn, insert).id)
 
 
-def get_task(tx: Tx, task_id: int) -> Task:
+def get_task(tx: Tx, task_id: int, kind: str | None = None) -> Task:
+    """Return a task. With `kind`, one of another kind counts as not found."""
     row = tx.conn.execute(select(tasks).where(has_id(tasks, task_id))).first()
-    if row is None:
+    if row is None or kind not in (None, row.kind):
         raise NotFound("task_not_found", "There is no task %(id)s.", id=task_id)
     return Task(*row)
 

@@ -97,10 +97,19 @@ class StoredRefusal(TypeDecorator[Refusal]):
     cache_ok = True
 
     def process_bind_param(self, value: Refusal | None, dialect: Dialect) -> str | None:
-        return None if value is None else json.dumps(value, default=_document)
+        return None if value is None else dump_refusal(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Refusal | None:
-        return None if value is None else json.loads(value, object_hook=_refusal)
+        return None if value is None else load_refusal(value)
+
+
+def dump_refusal(refusal: Refusal) -> str:
+    return json.dumps(refusal, default=_document)
+
+
+def load_refusal(stored: str) -> Refusal:
+    refusal: Refusal = json.loads(stored, object_hook=_refusal)
+    return refusal
 
 
 def as_refusal(error: Exception) -> Refusal:

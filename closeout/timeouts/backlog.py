@@ -13,7 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, exists, false, func, or_, select, true
+from sqlalchemy import ColumnElement, exists, false, func, literal, or_, select, true
 
 from closeout.clock import to_ms
 from closeout.orders.alarms import reset_alarms
@@ -21,6 +21,7 @@ from closeout.orders.attempts import unqueue_attempts
 from closeout.orders.model import BATCH, find_orders, orders_by_id
 from closeout.orders.pauses import EVERYTHING, Pause, all_pauses, pauses_in_force
 from closeout.orders.transition import annotate, on_timer
+from closeout.services.audit import log as audit
 from closeout.store import Actor, Store, Tx
 from closeout.store.prepared import Prepared
 from closeout.store.sql import among, any_row, join_sum, split_sum
@@ -53,11 +54,20 @@ def paused_among(tx: Tx, order_ids: Collection[int]) -> set[int]:
 def park_blocked(tx: Tx, order_ids: Collection[int], braked_ids: Collection[int] = ()) -> set[int]:
     """Park those of these locked, due orders that are paused or braked, and return their ids."""
     paused = paused_among(tx, order_ids)
-    annotate(tx, paused, {"due_at": None, "wait": Wait.PAUSED.value})
-    annotate(tx, set(braked_ids) - paused, {"due_at": None, "wait": Wait.BRAKED.value})
+    _park(tx, paused, Wait.PAUSED)
+    _park(tx, set(braked_ids) - paused, Wait.BRAKED)
     parked = paused | set(braked_ids)
     unqueue_attempts(tx, parked)
     return parked
+
+
+def _park(tx: Tx, order_ids: Collection[int], wait: Wait) -> None:
+    """Take locked orders off their timers. The audit row is what later explains why they timed out so late."""
+    if order_ids:
+        newly = among(orders.c.id, order_ids), orders.c.wait.is_distinct_from(wait.value)
+        rows = select(orders.c.order_no, literal(wait.value).label("reason")).where(*newly)
+        audit.record_selected(tx, "order.waited", rows)
+        annotate(tx, order_ids, {"due_at": None, "wait": wait.value})
 
 
 def brake(tx: Tx, order_ids: Collection[int], run_id: int) -> None:
@@ -89,13 +99,32 @@ class Backlog:
 
 
 def backlog(tx: Tx, scope: str) -> Backlog:
-    """Summarise the orders that would time out if this pause were resumed."""
+    """Summarise the due orders that this pause covers. Another pause may cover some of them too."""
     return backlog_of(tx, in_backlog(tx, scope))
 
 
 def in_backlog(tx: Tx, scope: str) -> ColumnElement[bool]:
     """Return the condition for a pause's backlog, which both its summary and its list of orders use."""
     return (orders.c.deadline <= tx.now) & (_PARKED | (orders.c.due_at <= tx.now)) & in_pause_scopes(scope)
+
+
+@dataclass(frozen=True, slots=True)
+class Resumption:
+    """What ending one pause does, given the others."""
+
+    waiting: Backlog
+    released: Backlog  # those of `waiting` that no other pause covers
+    others: list[str]  # the scopes that stay paused
+
+    @property
+    def kept(self) -> int:
+        return self.waiting.orders - self.released.orders
+
+
+def resumption_of(tx: Tx, scope: str) -> Resumption:
+    waiting, others = backlog(tx, scope), [pause.scope for pause in pauses_in_force(tx) if pause.scope != scope]
+    released = backlog_of(tx, in_backlog(tx, scope), ~in_pause_scopes(*others)) if others else waiting
+    return Resumption(waiting, released, others)
 
 
 def backlog_of(tx: Tx, *conditions: ColumnElement[bool]) -> Backlog:
@@ -165,7 +194,7 @@ _ANY_WAITING = Prepared(select(ANY_WAITING.label("waiting")))
 
 def wait_for_reports(tx: Tx, order_ids: Collection[int]) -> None:
     """Take these locked, due orders off their timers until the shop has had time to report."""
-    annotate(tx, order_ids, {"due_at": None, "wait": Wait.OUTAGE.value})
+    _park(tx, order_ids, Wait.OUTAGE)
 
 
 def release_waiting(store: Store) -> bool:

@@ -11,7 +11,7 @@ from closeout.orders.events import events_are_held
 from closeout.orders.pauses import checked_scope
 from closeout.shop.delivery import held_events
 from closeout.store import Actor, Store
-from closeout.timeouts.backlog import backlog
+from closeout.timeouts.backlog import resumption_of
 from webapp.cli.context import open_store
 
 _account_option = click.option("--account", help="Only this gateway account's orders.")
@@ -39,22 +39,23 @@ def resume(account: str | None, source: str | None, rate: int, dry_run: bool) ->
     """Close orders again, catching up at a set rate."""
     scope, store = _scope(account, source), open_store()
     with store.read() as tx:
-        waiting = backlog(tx, scope)
+        resumption = resumption_of(tx, scope)
         holds_events = scope == pauses.EVERYTHING and events_are_held(tx)
+    waiting, others = resumption.released, ", ".join(resumption.others)
     amounts = ", ".join(format_money(minor, currency) for currency, minor in sorted(waiting.amounts_minor.items()))
     oldest = f" ({amounts}; oldest deadline {rfc3339(waiting.oldest_deadline)})" if waiting.oldest_deadline else ""
     click.echo(f"Orders waiting: {waiting.orders}{oldest}.")
+    if resumption.kept:
+        click.echo(f"Further orders, which another pause keeps waiting: {resumption.kept}.")
     if dry_run and holds_events:
         _preview_held_events(store)
     if not dry_run:
         resumed, dropped = held_events.resume(store, Actor.shell(), scope, rate)
         if holds_events:
             click.echo(f"Dropped {dropped} held events that were out of date. The others go to the shop.")
-        with store.read() as tx:
-            others = ", ".join(other.scope for other in pauses.pauses_in_force(tx))
         click.echo(f"Resumed {scope}, at {rate} orders a second." if resumed else f"Not paused: {scope}.")
-        if others:
-            click.echo(f"Still paused: {others}.")
+    if others:
+        click.echo(f"Still paused: {others}.")
 
 
 def _preview_held_events(store: Store) -> None:

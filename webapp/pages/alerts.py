@@ -47,7 +47,8 @@ def index() -> ResponseReturnValue:
 @requires(Permission.RECONCILE)
 def retry(incident_id: int) -> ResponseReturnValue:
     with store().write(actor()) as tx:
-        outbox.retry(tx, outbox.Topic.ALERTS, incident_id)
+        if not outbox.retry(tx, outbox.Topic.ALERTS, incident_id):
+            return done(_("No failed message was left to send again."), tone="info")
     return done(_("It will be sent again in a moment."))
 
 

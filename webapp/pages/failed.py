@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 
 from closeout.backoffice import failed_closes
 from closeout.backoffice.wording.labels import STEPS, cause_of
-from closeout.errors import Invalid, NotFound
+from closeout.errors import Invalid
 from closeout.money import to_major
 from closeout.services.permissions import Permission
 from closeout.services.tasks import get_task
@@ -68,9 +68,7 @@ def treat_matching() -> ResponseReturnValue:
 @requires(Permission.VIEW)
 def show_task(task_id: int) -> ResponseReturnValue:
     with store().read() as tx:
-        task = get_task(tx, task_id)
-        if task.kind != failed_closes.TASK:
-            raise NotFound("task_not_found", "There is no task %(id)s.", id=task_id)
+        task = get_task(tx, task_id, failed_closes.TASK)
         what = "others" if task.params["which"].get("is_close") is False else "closes"
         groups = failures_by_cause(tx, _WHAT[what])
     shown = {"task": task, "what": what, "groups": groups}

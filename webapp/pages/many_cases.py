@@ -6,7 +6,7 @@ from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from closeout.backoffice.casework import bulk
-from closeout.errors import Invalid, NotFound
+from closeout.errors import Invalid
 from closeout.orders.cases import Act
 from closeout.services.permissions import Permission
 from closeout.services.tasks import get_task
@@ -46,9 +46,7 @@ def decide_matching() -> ResponseReturnValue:
 @requires(Permission.VIEW)
 def show_task(task_id: int) -> ResponseReturnValue:
     with store().read() as tx:
-        task = get_task(tx, task_id)
-    if task.kind != bulk.TASK:
-        raise NotFound("task_not_found", "There is no task %(id)s.", id=task_id)
+        task = get_task(tx, task_id, bulk.TASK)
     return render_template("cases/task.html", task=task, left_because=bulk.LEFT_BECAUSE)
 
 

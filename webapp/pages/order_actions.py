@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from flask import render_template, request
+from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from closeout.backoffice.bulk_actions import MAX_PASTED, Action, do_to_each, pasted_order_nos, postpone
+from closeout.backoffice import more_time
+from closeout.backoffice.bulk_actions import Action
 from closeout.backoffice.casework import corrections, resolutions
 from closeout.backoffice.order_details import changes_since
 from closeout.backoffice.wording.story import sentence
-from closeout.errors import Conflict, Invalid
+from closeout.errors import Conflict
 from closeout.money import format_money
 from closeout.orders import actions
 from closeout.orders.events import asks_before_reopening
@@ -24,6 +25,7 @@ from closeout.timeouts.closing import force
 from closeout.timeouts.inquiries.worker import inquire_now
 from webapp.pages.shell import _, actor, done, inputs, page_blueprint, reader, requires
 from webapp.pages.shell.access import demand
+from webapp.pages.shell.replies import go_to
 from webapp.pages.shell.templating import order_url
 from webapp.services import store
 
@@ -36,7 +38,7 @@ _ASK_SECONDS = 3  # then the timers role takes over
 @requires(Permission.CHANGE_ORDERS)
 def extend() -> ResponseReturnValue:
     with _changing() as (tx, order):
-        postpone(tx, order, deadline := inputs.deadline(), inputs.note())
+        more_time.extend(tx, order, deadline := inputs.deadline(), inputs.note())
     return done(_("The deadline is now %(time)s.", time=reader().time(deadline)), order_url(order.order_no))
 
 
@@ -44,7 +46,7 @@ def extend() -> ResponseReturnValue:
 @requires(Permission.CHANGE_ORDERS)
 def hold() -> ResponseReturnValue:
     with _changing() as (tx, order):
-        actions.hold(tx, order, inputs.note(), inputs.instant("review_at"))
+        more_time.hold(tx, order, inputs.note(), inputs.instant("review_at"))
     return done(_("The order is on hold."), order_url(order.order_no))
 
 
@@ -52,8 +54,16 @@ def hold() -> ResponseReturnValue:
 @requires(Permission.CHANGE_ORDERS)
 def release() -> ResponseReturnValue:
     with _changing() as (tx, order):
-        actions.release(tx, order, inputs.note())
-    return done(_("The order is back on its timer."), order_url(order.order_no))
+        more_time.release(tx, order, inputs.note())
+        after = get_order(tx, order.order_no)
+        is_overdue = after.deadline is not None and after.deadline <= tx.now
+    if after.state != order.state:
+        said = _("The hold was released, and the order is marked paid.")
+    elif is_overdue:
+        said = _("The hold was released. The deadline has passed, so the order is due to time out.")
+    else:
+        said = _("The order is back on its timer.") if after.deadline else _("The hold was released.")
+    return done(said, order_url(order.order_no))
 
 
 @bp.post("/order/force-close")
@@ -133,20 +143,25 @@ def record_payment() -> ResponseReturnValue:
 @bp.get("/more-time")
 @requires(Permission.CHANGE_ORDERS)
 def list_form() -> ResponseReturnValue:
-    return render_template("orders/more_time.html", most=MAX_PASTED)
+    return render_template("orders/more_time.html", most=more_time.MAX_PASTED)
 
 
 @bp.post("/more-time")
 @requires(Permission.CHANGE_ORDERS)
 def change_list() -> ResponseReturnValue:
-    try:
-        action = _chosen_action()
-        with store().read() as tx:
-            order_nos = pasted_order_nos(tx, request.form.get("orders", ""))
-    except Invalid as refusal:
-        return render_template("orders/more_time.html", most=MAX_PASTED, error=refusal), 422
-    refused = do_to_each(store(), actor(), order_nos, action)
-    return render_template("orders/more_time.html", most=MAX_PASTED, order_nos=order_nos, refused=refused)
+    do = inputs.choice("do", ("extend", "hold", "release")) or "extend"
+    action = _list_action(do)
+    with store().read() as tx:
+        order_nos = more_time.pasted_order_nos(tx, request.form.get("orders", ""))
+    return go_to(url_for(".list_result", task_id=more_time.change_list(store(), actor(), order_nos, do, action)))
+
+
+@bp.get("/more-time/<id:task_id>")
+@requires(Permission.CHANGE_ORDERS)
+def list_result(task_id: int) -> ResponseReturnValue:
+    with store().read() as tx:
+        result = more_time.list_result(tx, task_id)
+    return render_template("orders/more_time_result.html", **result._asdict())
 
 
 def skips_gateway() -> bool:
@@ -159,11 +174,10 @@ def reopening_answer() -> Reopening | None:
     return inputs.member("reopening", Reopening) if inputs.text("reopening") else None
 
 
-def _chosen_action() -> Action:
-    chosen, note = inputs.choice("do", ("extend", "hold", "release")), inputs.note()
-    if chosen in (None, "extend"):
-        return partial(postpone, deadline=inputs.deadline(), note=note)
-    return partial(actions.hold if chosen == "hold" else actions.release, note=note)
+def _list_action(do: str) -> Action:
+    if do == "extend":
+        return partial(more_time.extend, deadline=inputs.deadline(), note=inputs.note())
+    return partial(more_time.hold if do == "hold" else more_time.release, note=inputs.note())
 
 
 @contextmanager

@@ -100,7 +100,8 @@ def make() -> ResponseReturnValue:
 @requires(Permission.RECONCILE)
 def retry(report_id: int) -> ResponseReturnValue:
     with store().write(actor()) as tx:
-        outbox.retry(tx, outbox.Topic.REPORTS, report_id)
+        if not outbox.retry(tx, outbox.Topic.REPORTS, report_id):
+            return done(_("No failed message was left to send again."), tone="info")
     return done(_("It will be sent again in a moment."))
 
 

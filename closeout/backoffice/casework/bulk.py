@@ -27,6 +27,7 @@ LEFT_BECAUSE = {
     "stale_version": N_("They have changed since you saw them."),
     "not_offered": N_("That cannot be done about them as they stand."),
     "would_close_unpaid": N_("Their orders would close unpaid. Write the shortfall off instead."),
+    "already_so": N_("They were like that already."),
     "case_open": N_("A newer case about the same thing is open."),
     "cause_gone": N_("What they were about is no longer so."),
     "case_not_found": N_("They no longer exist."),
@@ -96,6 +97,9 @@ def _oldest(tx: Tx, which: CaseFilter) -> Select[int, int]:
 
 def _decide(tx: Tx, case_id: int, version: int, step: BulkAction) -> None:
     case = get_case(tx, case_id)
+    is_assigned = step.act == Act.ASSIGN and case.owner == step.owner
+    if is_assigned or (step.act == Act.REOPEN_CASE and case.resolved_at is None):
+        raise Conflict("already_so", "That cannot be done about case %(case)s as it stands.", case=case_id)
     if step.act == Act.ASSIGN:
         decisions.assign(tx, case_id, step.owner, seen_owner=case.owner)
         return

@@ -1,6 +1,6 @@
 """Translatable labels for stored codes: states, audit actions, and the causes of failed closes, waits and pauses."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from closeout.backoffice.wording.reader import Reader
 from closeout.gateways.causes import REJECTED, UNSURE
@@ -167,6 +167,10 @@ def scope_name(reader: Reader, scope: str) -> str:
     return reader.say(N_("source %(name)s") if kind == "source" else N_("account %(name)s"), {"name": name})
 
 
+def scope_names(reader: Reader, scopes: Iterable[str]) -> str:
+    return reader.listed(scope_name(reader, scope) for scope in scopes)
+
+
 ACTIONS = {
     "order.created": N_("Order created"),
     "order.paid": N_("Order paid"),
@@ -191,6 +195,7 @@ ACTIONS = {
     "order.held": N_("Order put on hold"),
     "order.released": N_("Hold released"),
     "order.extended": N_("Deadline moved"),
+    "order.waited": N_("Timeout put off"),
     "order.amended": N_("Amount changed"),
     "order.attempt_added": N_("Payment attempt added"),
     "order.retried": N_("Close retried"),
@@ -332,6 +337,7 @@ _OTHER_REASONS = {
     "stock_not_taken": N_("A person said that the stock is not reserved"),
     "by_policy": N_("Started by the policy"),
     "before_closeout": N_("Ran out before Closeout took the order over"),
+    "late_answer": N_("The shop answered after the new deadline"),
     "case_ended": N_("Its case ended"),
     "policy": N_("Within the policy's limit"),
     "not_needed": N_("No longer needed"),
@@ -343,7 +349,7 @@ _OTHER_REASONS = {
     "unknown_name": N_("Unknown name"),
     "too_many_tries": N_("Too many tries"),
 }
-_REASONS = STATES | ATTEMPTS | ROUTES | CASE_KINDS | RESOLUTIONS | CLOSE_REASONS | HOLD_CAUSES | _OTHER_REASONS
+_REASONS = WAITS | STATES | ATTEMPTS | ROUTES | CASE_KINDS | RESOLUTIONS | CLOSE_REASONS | HOLD_CAUSES | _OTHER_REASONS
 _REASONS |= PAYOUT_STATUSES
 
 

@@ -1,12 +1,13 @@
 """A reader's language and time zone, and the formatting of sentences, times and durations for them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from babel.dates import format_timedelta
+from babel.lists import format_list
 
 from closeout.language import N_, translator
 
@@ -26,6 +27,10 @@ class Reader:
     def label(self, labels: Mapping[str, str], code: object, params: Mapping[str, object] | None = None) -> str:
         """Return a code's translated label, or the code itself if it has none."""
         return self.say(labels[code], params) if isinstance(code, str) and code in labels else str(code or "")
+
+    def listed(self, phrases: Iterable[str]) -> str:
+        """Join phrases as "a, b, and c"."""
+        return format_list(list(phrases), locale=self.language)
 
     def local(self, instant: datetime) -> datetime:
         try:

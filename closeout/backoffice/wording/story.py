@@ -46,6 +46,12 @@ _SENTENCES = {
     "order.released:case_ended": N_("Released from its hold, since the case behind it ended."),
     "order.released": N_("Released from its hold."),
     "order.extended": N_("The deadline was moved to %(deadline)s."),
+    "order.extended:late_answer": N_(
+        "The new deadline ran out while the shop was being asked, so the buyer has until %(due)s instead."
+    ),
+    "order.waited:paused": N_("The order was due, but closing was paused, so it waited."),
+    "order.waited:braked": N_("The order was due, but a held run would change it, so it waited."),
+    "order.waited:outage": N_("The order was due, but the API had been down, so it waited for the shop's reports."),
     "order.amended": N_("The amount was changed to %(amount)s."),
     "order.amended:gateway_extras": N_("The gateway added shipping or tax, so the amount is now %(amount)s."),
     "order.amended:gateway_discount": N_("The gateway gave a discount, so the amount is now %(amount)s."),

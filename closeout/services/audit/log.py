@@ -22,6 +22,7 @@ ROUTINE_ACTIONS = frozenset(
         "order.closed",
         "order.cancelled",
         "order.attempt_added",
+        "order.waited",
         "order.mirrored",
         "order.removed",
         "money.recorded",

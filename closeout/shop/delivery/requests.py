@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode
 
 from closeout.clock import rfc3339
 from closeout.money import to_major
+from closeout.orders.actions import renewed_deadline
 from closeout.orders.ledger.entries import Balance, entries_of_orders
 from closeout.orders.model import Order
 from closeout.settings.actions import NUMBER, Action, ActionName, Placeholder, Template
@@ -48,7 +49,8 @@ def values_for(tx: Tx, shop: ConfiguredSource, name: ActionName, order: Order, r
     """Return what each placeholder stands for."""
     payments = Balance.of(entries_of_orders(tx, [order.order_no])[order.order_no], order.currency).payments
     last = payments[-1] if payments else None
-    reopened_until = order.reopen_deadline or tx.now + shop.payment_timeout
+    given = order.reopen_deadline
+    reopened_until = renewed_deadline(tx, order, given) if given else tx.now + shop.payment_timeout
     return {column: text_of(value) for column, value in row.columns.items()} | {
         "order_no": order.order_no,
         "amount": str(to_major(order.amount_minor, order.currency)),
