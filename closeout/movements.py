@@ -74,6 +74,17 @@ def providers_id(reference: str) -> str | None:
     return None if reference.startswith(DERIVED_PREFIX) else reference
 
 
+# Closeout makes up an id for a row that has none, and for a payment or a refund that a person enters without one.
+_MADE_UP = re.compile(rf"{DERIVED_PREFIX}[0-9a-f]{{24}}|(manual|case)-[0-9]+-[0-9]+")
+_MARKS = re.compile(rf"({FINAL_SUFFIX}|{FAILED_SUFFIX}|#dispute|#refunded=[0-9]+)+$")
+
+
+def readable_id(reference: str) -> str | None:
+    """Return an id as a person would find it at the gateway, without Closeout's suffixes, or None if it is made up."""
+    bare = _MARKS.sub("", reference)
+    return None if _MADE_UP.fullmatch(bare) else bare
+
+
 @dataclass(frozen=True, slots=True)
 class Movement:
     kind: Kind

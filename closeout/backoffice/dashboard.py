@@ -13,7 +13,7 @@ from closeout.orders.cases import IS_OPEN
 from closeout.orders.events import events_are_held
 from closeout.orders.pauses import Pause, all_pauses
 from closeout.reconcile.coverage import MissingSpan, missing_statements
-from closeout.reconcile.runs import Run, Status, Trigger, list_runs
+from closeout.reconcile.runs import Counts, Run, Status, Trigger, by_name, list_runs
 from closeout.shop.delivery.queue import Undelivered, undelivered
 from closeout.shop.sources.status import shards_down
 from closeout.shop.sources.untracked import is_untracked
@@ -68,6 +68,7 @@ class Dashboard:
     sources_down: list[str]
     no_redis: Refusal | None
     nightly_run: Run | None
+    nightly_counts: Counts  # of its findings, by the names that its page shows
     latest_run: Run | None
     held_runs: list[Run]
     missing_statements: list[MissingSpan]
@@ -84,6 +85,7 @@ class Dashboard:
 def read_dashboard(tx: Tx) -> Dashboard:
     counts = order_counts(tx)
     open_cases = capped_count(tx, _OPEN_CASES)
+    nightly = next(iter(list_runs(tx, trigger=Trigger.NIGHTLY.value, limit=1)), None)
     return Dashboard(
         counts=counts,
         longest_overdue=tx.now - (counts.oldest_overdue or tx.now),
@@ -101,7 +103,8 @@ def read_dashboard(tx: Tx) -> Dashboard:
         roles_down=[role.name for role in role_statuses(tx) if not role.healthy],
         sources_down=list(shards_down(tx)),
         no_redis=missing_redis(tx.settings),
-        nightly_run=next(iter(list_runs(tx, trigger=Trigger.NIGHTLY.value, limit=1)), None),
+        nightly_run=nightly,
+        nightly_counts=by_name(tx, nightly, nightly.counts or []) if nightly else [],
         latest_run=next(iter(list_runs(tx, limit=1)), None),
         held_runs=list_runs(tx, Status.HELD, limit=5),
         missing_statements=missing_statements(tx),

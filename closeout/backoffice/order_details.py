@@ -13,6 +13,7 @@ from closeout.backoffice.wording.labels import EVENTS, cause_of
 from closeout.backoffice.wording.reader import Reader
 from closeout.backoffice.wording.story import sentence
 from closeout.language import N_
+from closeout.money import format_money
 from closeout.orders.actions import needs_new_deadline
 from closeout.orders.attempts import MAX_ATTEMPTS
 from closeout.orders.cases import Case, cases_of_orders
@@ -123,8 +124,13 @@ def _statement_lines(tx: Tx, reader: Reader, money: Sequence[Entry]) -> Iterator
         if statement_id and (
             found := tx.conn.execute(select(statements).where(statements.c.id == statement_id)).first()
         ):
-            places = {"line": line_no, "name": found.name, "reference": entry.reference}
-            words = reader.say(N_("Line %(line)s of the statement %(name)s lists %(reference)s."), places)
+            places = {
+                "line": line_no,
+                "name": found.name,
+                "amount": format_money(entry.transaction_minor, entry.currency),
+                "reference": reader.id(entry.reference),
+            }
+            words = reader.say(N_("Line %(line)s of the statement %(name)s lists %(amount)s (%(reference)s)."), places)
             yield TimelineItem(found.imported_at or tx.now, "statement", words)
 
 

@@ -1,6 +1,7 @@
 """The base class of each gateway's account: its keys in `[accounts.NAME]`, its id formats, and opening its client."""
 
 from abc import abstractmethod
+from collections.abc import Collection
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
@@ -45,6 +46,10 @@ class GatewayAccount(Account):
     def trade_of(self, reference: str) -> str:
         """Return the reference of the trade that the gateway shuts for this attempt. Attempts may share a trade."""
         return reference
+
+    def payment_url(self, ids: Collection[str]) -> str | None:
+        """Return the address of the gateway's own page for the payment with these ids, if it has such pages."""
+        return None
 
     @property
     def notifications_prove_merchant(self) -> bool:

@@ -71,7 +71,7 @@ def verdict_for(order: Order, balance: Balance, now: datetime, *, shop_listens: 
         return None
     if order.close_reason != CloseReason.UNPAID or given_back:
         return Verdict.REFUND
-    policy = _late_payment_rule(order, made_good_by(order, balance))
+    policy = late_payment_rule(order, made_good_by(order, balance))
     if policy == LatePayment.REVIEW:
         return Verdict.REVIEW
     if policy == LatePayment.REFUND_DUE or now - order.closed_at > timedelta(milliseconds=order.reopen_limit_ms):
@@ -80,7 +80,7 @@ def verdict_for(order: Order, balance: Balance, now: datetime, *, shop_listens: 
     return Verdict.ASK_TO_REOPEN if shop_listens or awaits_row else Verdict.REOPEN
 
 
-def _late_payment_rule(order: Order, entry: Entry | None) -> str:
+def late_payment_rule(order: Order, entry: Entry | None) -> str:
     """Return the late-payment rule for a closed order that turns out to be paid.
 
     A payment that was made in time reopens the order. One that is dated on the deadline's day, with no time, may have

@@ -110,6 +110,7 @@ def finding_row(context: PassContext, subject: str, discrepancy: Discrepancy, **
         "money_side": [],
         "lines": 0,
         "case_id": None if context.rehearsal else discrepancy.case_id,
+        "case_kind": None if discrepancy.case_kind == discrepancy.kind else discrepancy.case_kind,
         "audit_id": None,
         "line_money": None,
         "listed_until": None,

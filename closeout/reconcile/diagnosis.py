@@ -79,6 +79,7 @@ class Discrepancy:
     params: Mapping[str, Any] = field(default_factory=dict)
     case_id: int | None = None
     needs_case: bool = False  # one that only reconciliation opens
+    case_kind: str | None = None  # of the case that it has already
 
     def new_case(self, order_no: str) -> NewCase:
         several = self.kind == FindingKind.AMOUNT_MISMATCH  # an order may have one for each cause
@@ -128,7 +129,7 @@ def _too_little(facts: OrderFacts, balance: Balance) -> Iterator[Discrepancy]:
         if not facts.is_decided(kind, cause=cause) and not facts.open_case(CaseKind.TAKEN_BACK, CaseKind.UNCOLLECTED):
             yield Discrepancy(kind, Action.CASE, short_minor, order.currency, params, needs_case=True)
     elif (owed := facts.open_case(CaseKind.REFUND_DUE)) and (facts.gained or order.watched):
-        yield Discrepancy(kind, Action.CASE, short_minor, order.currency, params, owed.id)
+        yield Discrepancy(kind, Action.CASE, short_minor, order.currency, params, owed.id, case_kind=owed.kind)
 
 
 def _refunded(facts: OrderFacts, balance: Balance, rules: Rules) -> Iterator[Discrepancy]:
@@ -159,10 +160,10 @@ def _paid(facts: OrderFacts, balance: Balance, rules: Rules) -> Iterator[Discrep
         yield Discrepancy(kind, Action(facts.verdict), *money)
         return
     case = facts.open_case(CaseKind.PAID_BUT_PENDING, CaseKind.PAID_BUT_CLOSED, CaseKind.REFUND_DUE)
-    is_news = facts.verdict is not None and case is not None and balance.net_minor > 0
-    if is_news or (case and case.kind == CaseKind.PAID_BUT_PENDING):
+    is_news = facts.verdict is not None and balance.net_minor > 0
+    if case and (is_news or case.kind == CaseKind.PAID_BUT_PENDING):
         cause = facts.verdict if facts.verdict == Verdict.REFUND else rules.withheld(facts.before, kind)
-        yield Discrepancy(kind, Action.CASE, *money, {"cause": cause or "review"}, case.id if case else None)
+        yield Discrepancy(kind, Action.CASE, *money, {"cause": cause or "review"}, case.id, case_kind=case.kind)
 
 
 def _paid_while_watched(facts: OrderFacts, balance: Balance) -> Iterator[Discrepancy]:

@@ -140,8 +140,14 @@ class Finding(NamedTuple):
     case_id: int | None
     audit_id: int | None
     line_money: list[Any] | None
+    case_kind: str | None
     # Of the run that found it, which is `run_id`. That may be an earlier one than the run that lists it.
     account: str | None
+
+    @property
+    def name(self) -> str:
+        """Return the kind that pages show it as: that of its case, so that the run and the queue use one name."""
+        return self.case_kind or self.kind
 
     @property
     def money_account(self) -> str | None:
@@ -193,6 +199,7 @@ def list_findings(
     *,
     kind: str | None = None,
     action: str | None = None,
+    name: str | None = None,
     in_files: bool | None = None,
     after_id: int = 0,
     limit: int = PAGE,
@@ -202,6 +209,7 @@ def list_findings(
     `in_files` keeps only those that are about lines of its files, or only the others.
     """
     conditions = _equal((findings.c.kind, kind), (findings.c.action, action))
+    conditions += [func.coalesce(findings.c.case_kind, findings.c.kind) == name] if name else []
     if in_files is not None:
         conditions.append(_in_files_of(run_id) if in_files else ~_in_files_of(run_id))
     query = _FINDINGS.where(*conditions, findings.c.id > after_id).order_by(findings.c.id).limit(limit)
@@ -218,6 +226,20 @@ def split_counts(tx: Tx, run: Run) -> tuple[Counts, Counts]:
     in_files = Counter({(kind, action): count for kind, action, count in rows})
     listed = Counter({(kind, action): count for kind, action, count in run.counts or ()})
     return _as_counts(listed & in_files), _as_counts(listed - in_files)
+
+
+def by_name(tx: Tx, run: Run, counts: Counts, *, in_files: bool | None = None) -> Counts:
+    """Regroup a run's counts, or one of the parts that `split_counts` gives, by `Finding.name`."""
+    key = (findings.c.kind, findings.c.case_kind, findings.c.action)
+    query = select(*key, func.count()).where(findings.c.case_kind.is_not(None)).group_by(*key)
+    if in_files is not None:
+        query = query.where(_in_files_of(run.id) if in_files else ~_in_files_of(run.id))
+    named = Counter({(kind, action): count for kind, action, count in counts})
+    for which in listed_by(run) if counts else ():
+        for kind, case_kind, action, count in tx.conn.execute(query.where(which)):
+            named[kind, action] -= count
+            named[case_kind, action] += count
+    return _as_counts(+named)
 
 
 def listed_by(run: Run) -> list[ColumnElement[bool]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from closeout.money import format_money
+from closeout.movements import readable_id
 from closeout.reconcile import labels
 from closeout.reconcile.documents import finding_document, run_document
 from closeout.reconcile.payouts.arrival import open_payout_cases
@@ -33,6 +34,7 @@ from webapp.cli.context import json_option, open_store, progress_bar
 from webapp.cli.reading import reading_options
 from webapp.cli.statement import money_text
 
+_NO_ID = "(no id)"
 _SHOWN_FINDINGS = 50
 
 
@@ -163,7 +165,8 @@ def _payouts_text(store: Store, run: Run) -> Iterator[str]:
         yield f"\nOpen cases about payouts: {len(found):,}"
     for case in found[-_SHOWN_FINDINGS:]:
         money = format_money(case.amount_minor or 0, case.currency or "")
-        yield f"{case.params['payout_id']:<24} {case.kind:<18} {f'case {case.id}':<16} {money:>16}"
+        name = readable_id(case.params["payout_id"]) or _NO_ID
+        yield f"{name:<24} {case.kind:<18} {f'case {case.id}':<16} {money:>16}"
 
 
 def findings_text(store: Store, run: Run) -> Iterator[str]:
@@ -208,5 +211,5 @@ def _finding_text(finding: Finding, run: Run) -> str:
     if finding.run_id != run.id:
         notes.append(f"First found by run {finding.run_id}.")
     note = " ".join(filter(None, notes))
-    name = finding.order_no or finding.params.get("payment_id") or finding.subject.strip()
+    name = finding.order_no or readable_id(finding.params.get("payment_id") or finding.subject.strip()) or _NO_ID
     return f"{name:<24} {finding.kind:<18} {finding.action:<16} {money:>16}  {note}".rstrip()

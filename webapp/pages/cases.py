@@ -7,8 +7,9 @@ from flask import render_template, request
 from flask.typing import ResponseReturnValue
 
 from closeout.backoffice.casework.bulk import matching
-from closeout.backoffice.casework.case_details import explain, money_of, read_case_details
+from closeout.backoffice.casework.case_details import money_of, read_case_details
 from closeout.backoffice.casework.decisions import possible_owners
+from closeout.backoffice.casework.explanations import explain_cases, with_explanations
 from closeout.backoffice.casework.linking import chosen_lines
 from closeout.backoffice.casework.queue import (
     NOBODY,
@@ -24,7 +25,7 @@ from closeout.backoffice.casework.suggestions import likely_orders, mentioned_or
 from closeout.backoffice.casework.transaction_details import matching_payments
 from closeout.errors import Conflict, Invalid
 from closeout.money import DIGITS, to_major
-from closeout.movements import Kind
+from closeout.movements import Kind, readable_id
 from closeout.orders.cases import Case, CaseKind, get_case
 from closeout.orders.ledger.entries import Entry
 from closeout.orders.ledger.storage import with_records
@@ -47,7 +48,7 @@ _MONEY_HEADERS = ("type", "order_no", "payment_id", "amount", "currency", "paid_
 
 @bp.context_processor
 def _words() -> dict[str, object]:
-    return {"explain": lambda case: explain(case, reader()), "amounts_of": amounts_of}
+    return {"amounts_of": amounts_of}
 
 
 @bp.get("/cases")
@@ -60,9 +61,10 @@ def index() -> ResponseReturnValue:
     with store().read() as tx:
         page = page_of_cases(tx, which, sort, cursor=inputs.text("cursor"), limit=inputs.PAGE_SIZE)
         by_kind, owners = totals_by_kind(tx, which), possible_owners(tx)
-        matched = matching(tx, which)
+        matched, explanations = matching(tx, which), explain_cases(tx, page.cases, reader())
     return render_template(
         "cases/list.html",
+        explanations=explanations,
         matched=matched,
         page=page,
         by_kind=by_kind,
@@ -90,8 +92,10 @@ def show(case_id: int) -> ResponseReturnValue:
         mentioned = mentioned_orders(tx, money)
         statement = get_statement(tx, file.case.params["statement"]) if "statement" in file.case.params else None
         owners, following = possible_owners(tx), next_open(tx, case_id)
+        explanation = explain_cases(tx, [file.case], reader())[case_id]
     return render_template(
         "cases/case.html",
+        explanation=explanation,
         following=following,
         file=file,
         money=money,
@@ -150,8 +154,8 @@ def case_filter() -> CaseFilter:
 
 def _case_rows(found: Iterable[Case]) -> Iterator[list[object]]:
     """Yield the CSV rows of cases, one for each currency that a case has money in."""
-    for case in found:
-        story = [explain(case, reader()).what, case.opened_at, case.owner]
+    for case, explanation in with_explanations(store(), found, reader()):
+        story = [explanation.what, case.opened_at, case.owner]
         end = [case.resolution, case.resolved_at, case.resolved_by, case.resolution_note]
         for currency, amount_minor in (amounts_of(case) or {"": 0}).items():
             amount = to_major(amount_minor, currency) if currency else None
@@ -161,4 +165,4 @@ def _case_rows(found: Iterable[Case]) -> Iterator[list[object]]:
 def _money_cells(entry: Entry) -> list[object]:
     amount = to_major(entry.amount_minor, entry.currency)
     said = [entry.at, entry.account, entry.payer, entry.text]
-    return [entry.kind.value, entry.order_no, entry.reference, amount, entry.currency, *said]
+    return [entry.kind.value, entry.order_no, readable_id(entry.reference), amount, entry.currency, *said]

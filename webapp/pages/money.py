@@ -76,7 +76,6 @@ def lines() -> ResponseReturnValue:
         amounts={currency: total.amount_minor for currency, total in sums.items()},
         next_cursor=skip + len(shown) if skip + len(shown) < count else None,
         kinds=CHANGES,
-        providers_id=providers_id,
         words=labels,
     )
 
@@ -114,4 +113,4 @@ def _scope(period: Period) -> Scope:
 def _cells(line: MoneyLine) -> list[object]:
     amounts = (to_major(minor, line.currency) for minor in (line.gross_minor, line.fee_minor, line.net_minor))
     named = (line.account, line.kind, line.order_no, providers_id(line.reference))
-    return [line.at, *named, *amounts, line.currency, line.payout_id]
+    return [line.at, *named, *amounts, line.currency, line.payout_id and providers_id(line.payout_id)]

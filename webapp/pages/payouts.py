@@ -6,7 +6,7 @@ from dataclasses import replace
 from flask import render_template, url_for
 from flask.typing import ResponseReturnValue
 
-from closeout.backoffice.casework.case_details import explain
+from closeout.backoffice.casework.explanations import explain_cases
 from closeout.backoffice.casework.payout_details import (
     count_by_status,
     lines_of_payout,
@@ -16,7 +16,7 @@ from closeout.backoffice.casework.payout_details import (
 from closeout.backoffice.casework.payout_matches import match_payout, unmatch_payout
 from closeout.clock import day_bounds
 from closeout.money import to_major
-from closeout.movements import DERIVED_PREFIX, BalanceKind, Kind
+from closeout.movements import BalanceKind, Kind, providers_id
 from closeout.reconcile.payouts.arrival import open_payout_cases
 from closeout.reconcile.payouts.model import Payout, PayoutFilter, get_payout
 from closeout.services.permissions import Permission
@@ -69,6 +69,7 @@ def show(row_id: int) -> ResponseReturnValue:
             return csv_response(f"payout-{row_id}", _LINE_HEADERS, _line_cells(payout, kind))
         sought_minor = inputs.amount("amount", payout.currency) if inputs.text("amount") else None
         details = read_payout_details(tx, row_id, sought_minor)
+        explanations = explain_cases(tx, details.cases, reader())
         lines = lines_of_payout(tx, payout, kind=kind, cursor=inputs.text("cursor"), limit=inputs.PAGE_SIZE + 1)
     shown = lines[: inputs.PAGE_SIZE]
     return render_template(
@@ -76,7 +77,7 @@ def show(row_id: int) -> ResponseReturnValue:
         file=details,
         lines=shown,
         next_cursor=shown[-1].cursor if len(lines) > len(shown) else None,
-        explain=lambda case: explain(case, reader()),
+        explanations=explanations,
     )
 
 
@@ -112,7 +113,7 @@ def _filter() -> PayoutFilter:
 def _cells(payout: Payout) -> list[object]:
     arrived = None if payout.arrived_minor is None else to_major(payout.arrived_minor, payout.currency)
     amounts = [to_major(payout.amount_minor, payout.currency), arrived, payout.currency]
-    return [payout.at, payout.account, payout.payout_id, payout.status, *amounts, payout.arrived_at]
+    return [payout.at, payout.account, providers_id(payout.payout_id), payout.status, *amounts, payout.arrived_at]
 
 
 def _line_cells(payout: Payout, kind: str | None) -> Iterator[list[object]]:
@@ -123,7 +124,7 @@ def _line_cells(payout: Payout, kind: str | None) -> Iterator[list[object]]:
         if not lines:
             return
         for row, order_nos in lines:
-            own_id = None if row.reference.startswith(DERIVED_PREFIX) else row.reference
+            own_id = providers_id(row.reference)
             amounts = [to_major(minor, row.currency) for minor in (row.gross_minor, row.fee_minor, row.net_minor)]
             orders = " ".join(order_nos) or row.order_no
             yield [row.at, row.kind, orders, own_id, *amounts, row.currency, row.statement_id, row.line_no]

@@ -1,15 +1,9 @@
-"""What a case's page shows: what happened and what to do next, in plain words, with its order, notes and money."""
+"""What a case's page shows: its order, its notes, its money and the actions on offer."""
 
 from dataclasses import dataclass
-from datetime import datetime
-from typing import NamedTuple
 
 from closeout.backoffice.casework.decisions import Note, can_reopen, notes_of, offered_acts, order_of
-from closeout.backoffice.wording import labels
-from closeout.backoffice.wording.reader import Reader
-from closeout.money import format_money
 from closeout.orders.actions import needs_new_deadline
-from closeout.orders.case_kinds import KINDS
 from closeout.orders.cases import Act, Case, CaseKind, cases_of_orders, get_case
 from closeout.orders.evaluation import shortfall_minor
 from closeout.orders.ledger.entries import Entry, find_entries, known_as
@@ -18,33 +12,6 @@ from closeout.orders.model import Order
 from closeout.store import Tx
 from closeout.store.tables.ledger import ledger
 from closeout.timeouts.closing import gateway_unanswered
-
-
-class Explanation(NamedTuple):
-    what: str
-    next_step: str
-
-
-def explain(case: Case, reader: Reader) -> Explanation:
-    by_cause = KINDS[CaseKind(case.kind)].words
-    # An `unknown_order` case has no cause. Its text is chosen by the kind of money in it.
-    cause = case.params.get("cause") or next((name for name in ("statement", "paid") if case.params.get(name)), None)
-    params = _worded(case, reader)
-    return Explanation(*(reader.say(sentence, params) for sentence in by_cause.get(cause, by_cause[None])))
-
-
-def _worded(case: Case, reader: Reader) -> dict[str, object]:
-    params, currency = dict(case.params), case.currency
-    if currency:
-        for name in [name.removesuffix("_minor") for name in params if name.endswith("_minor")]:
-            params[name] = format_money(params[f"{name}_minor"], params.get(f"{name}_currency") or currency)
-        params["amount"] = format_money(case.amount_minor or 0, currency)
-        params["paid"] = format_money(params.get("paid", {}).get(currency, 0), currency)
-    for name, words in (("route", labels.ROUTES), ("ours", labels.STATES), ("theirs", labels.STATES)):
-        params[name] = reader.label(words, params.get(name))
-    for name in params.keys() & {"from", "until"}:
-        params[name] = reader.time(datetime.fromisoformat(params[name]))
-    return params | {"payment_ids": ", ".join(params.get("payment_ids", ()))}
 
 
 @dataclass(frozen=True, slots=True)

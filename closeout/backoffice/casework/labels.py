@@ -76,16 +76,18 @@ COVERS: dict[str, str] = {
     Cover.COVERED: N_("Covered"),
     Cover.GAP: N_("Gap"),
     Cover.ACCEPTED: N_("Gap, accepted"),
-    Cover.MISSING: N_("Late"),
+    Cover.MISSING: N_("Statement missing"),
     Cover.NOT_DUE: N_("Not due yet"),
     Cover.BEFORE_FIRST: N_("Before the first statement"),
 }
-FORMATS = {
+PROVIDERS = {
     "wechat": N_("WeChat Pay"),
     "alipay": N_("Alipay"),
     "stripe": N_("Stripe"),
     "paypal": N_("PayPal"),
     "adyen": N_("Adyen"),
+}
+FORMATS = PROVIDERS | {
     "camt": N_("Bank statement (camt)"),
     "mt940": N_("Bank statement (MT940)"),
     "ofx": N_("Bank statement (OFX)"),

@@ -46,11 +46,13 @@ def outcomes_of(tx: Tx, found: Sequence[Finding]) -> list[FindingOutcome]:
     return outcomes
 
 
-def every_outcome(store: Store, run_id: int, kind: str | None, action: str | None) -> Iterator[FindingOutcome]:
+def every_outcome(
+    store: Store, run_id: int, *, kind: str | None, action: str | None, name: str | None
+) -> Iterator[FindingOutcome]:
     after_id = 0
     while True:
         with store.read() as tx:
-            page = outcomes_of(tx, list_findings(tx, run_id, kind=kind, action=action, after_id=after_id))
+            page = outcomes_of(tx, list_findings(tx, run_id, kind=kind, action=action, name=name, after_id=after_id))
         if not page:
             return
         yield from page

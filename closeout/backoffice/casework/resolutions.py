@@ -5,6 +5,8 @@ A person makes the refund at the gateway. Closeout never sends money itself.
 
 from datetime import datetime
 
+from closeout.backoffice.casework.case_details import money_of
+from closeout.backoffice.casework.case_payments import payments_of
 from closeout.backoffice.casework.decisions import Decision, begin_decision, checked_note, order_of, record_act
 from closeout.errors import Conflict, Invalid
 from closeout.money import format_money
@@ -12,10 +14,10 @@ from closeout.movements import Kind, Movement, Route
 from closeout.names import MAX_REFERENCE_LENGTH, checked_name
 from closeout.orders import actions
 from closeout.orders.attempts import unqueue_attempts
-from closeout.orders.cases import Act, CaseKind, Resolution, decide_case, get_case, reopen_case
+from closeout.orders.cases import Act, Case, CaseKind, Resolution, decide_case, get_case, reopen_case
 from closeout.orders.evaluation import evaluate_orders, held_for_lost_money
 from closeout.orders.events import EventType, asks_before_reopening
-from closeout.orders.model import Order, get_order
+from closeout.orders.model import BATCH, Order, get_order
 from closeout.orders.payments import Match, record_money
 from closeout.orders.taking_back import take_back_write_off
 from closeout.orders.transition import change
@@ -163,6 +165,12 @@ def record_refund(
             field="amount",
             amount=format_money(owed_minor, currency),
         )
+    if at and _is_before_its_payment(tx, case, amount_minor, at):
+        raise Invalid(
+            "refund_before_payment",
+            "A refund cannot be earlier than its payment. Give a later time, or leave the time empty.",
+            field="at",
+        )
     refund = Movement(Kind.REFUND, (refund_id,), amount_minor, currency, case.order_no, at, related_ids=of_payment)
     if amount_minor == owed_minor and order is None:  # first, or the refund would end it with no decision
         decide_case(tx, case, Resolution.REFUNDED, decision.reason)
@@ -172,3 +180,10 @@ def record_refund(
         if amount_minor == owed_minor:
             decide_case(tx, case, Resolution.REFUNDED, decision.reason)
         evaluate_orders(tx, [order.id])
+
+
+def _is_before_its_payment(tx: Tx, case: Case, amount_minor: int, at: datetime) -> bool:
+    """Return whether the case's payments had not yet brought this much at that time, and did so later."""
+    payments = payments_of(case, money_of(tx, case, limit=BATCH))
+    earlier = [payment for payment in payments if payment.at <= at]
+    return earlier != payments and sum(payment.amount_minor for payment in earlier) < amount_minor

@@ -31,6 +31,7 @@ from closeout.backoffice.wording.labels import CASE_KINDS
 from closeout.clock import from_ms
 from closeout.language import N_, translator
 from closeout.money import format_money, to_major
+from closeout.movements import readable_id
 from closeout.spreadsheet import Cell
 from closeout.store import Store
 from closeout.store.tables.payouts import PayoutStatus
@@ -106,6 +107,8 @@ class Document:
             match column.type:
                 case ColumnType.CODE:
                     return translate(column.labels.get(value, value))
+                case ColumnType.ID:
+                    return readable_id(value)
                 case ColumnType.MONEY:
                     return to_major(value, row[currency_at])
                 case ColumnType.TIME:

@@ -10,10 +10,12 @@ from closeout.backoffice.casework import labels as case_labels
 from closeout.backoffice.money.labels import FIGURES, STATUSES
 from closeout.backoffice.wording import labels
 from closeout.language import N_
+from closeout.reconcile.labels import ACTIONS
 
 
 class ColumnType(StrEnum):
     TEXT = "text"
+    ID = "id"  # of a transfer of money; one that Closeout made up is left out
     CODE = "code"
     COUNT = "count"
     MONEY = "money"  # minor units of the row's currency
@@ -88,12 +90,6 @@ _COVERAGE = {
     "before_first": N_("Before the first statement"),
     "first_day": N_("From the first statement on"),
 }
-_FIXES = {
-    "marked_paid": N_("Marked paid"),
-    "reopened": N_("Reopened"),
-    "reopen_requested": N_("Shop asked to reopen"),
-    "closed": N_("Force-closed"),
-}
 _CHANGES: dict[str, str] = {
     Change.ADDED: N_("New"),
     Change.REMOVED: N_("Removed"),
@@ -154,7 +150,7 @@ PAYOUTS = ReportSection(
     "payouts",
     N_("Payouts"),
     (
-        *(_ACCOUNT, _CURRENCY, _TIME, Column(N_("Payout"), width=32), _STATUS),
+        *(_ACCOUNT, _CURRENCY, _TIME, Column(N_("Payout"), ColumnType.ID, 32), _STATUS),
         *map(_money, (N_("By its lines"), FIGURES["paid_out"], N_("Reached the bank"))),
         _DIFFERENCE,
     ),
@@ -164,7 +160,14 @@ WRONG_FEES = ReportSection(
     "wrong_fees",
     N_("Fees off the agreed rate"),
     (
-        *(_ACCOUNT, _CURRENCY, _count(N_("Case")), _ORDER, Column(N_("Id or file"), width=32), _count(N_("Lines"))),
+        *(
+            _ACCOUNT,
+            _CURRENCY,
+            _count(N_("Case")),
+            _ORDER,
+            Column(N_("Id or file"), ColumnType.ID, 32),
+            _count(N_("Lines")),
+        ),
         *(Column(N_("Agreed rate")), _money(N_("Agreed fee")), _money(N_("Fee")), _DIFFERENCE),
         Column(N_("Status"), ColumnType.CODE, labels={"open": N_("Not decided"), **labels.RESOLUTIONS}),
     ),
@@ -186,7 +189,7 @@ DIFFERENCES = ReportSection(
     "differences",
     N_("The difference line by line"),
     (
-        *(_ACCOUNT, _CURRENCY, _CAUSE, _TIME, _ORDER, Column(N_("Payment id"), width=32), _MOVEMENT),
+        *(_ACCOUNT, _CURRENCY, _CAUSE, _TIME, _ORDER, Column(N_("Payment id"), ColumnType.ID, 32), _MOVEMENT),
         *(_LEDGER, _STATEMENT, _DIFFERENCE, _money(N_("Left to explain"))),
     ),
     grouped_by=3,
@@ -198,7 +201,7 @@ FIXES = ReportSection(
         *(_ACCOUNT, _CURRENCY, _count(N_("Run")), _TIME, _ORDER),
         *(
             Column(N_("Finding"), ColumnType.CODE, 24, labels.CASE_KINDS),
-            Column(N_("What was done"), ColumnType.CODE, 24, _FIXES),
+            Column(N_("What was done"), ColumnType.CODE, 24, ACTIONS),
         ),
         _AMOUNT,
     ),

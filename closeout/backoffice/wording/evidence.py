@@ -62,6 +62,8 @@ def _in_words(reader: Reader, key: str, value: Any, detail: dict[str, Any]) -> s
         return format_money(value, currency)
     if key in _TIMES and (instant := instant_of(value)):
         return reader.time(instant)
+    if key in ("reference", "payout_id"):
+        return reader.id(str(value))
     if key == "scope":
         return scope_name(reader, str(value))
     if key == "kind":

@@ -10,6 +10,7 @@ from babel.dates import format_timedelta
 from babel.lists import format_list
 
 from closeout.language import N_, translator
+from closeout.movements import readable_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +29,17 @@ class Reader:
         """Return a code's translated label, or the code itself if it has none."""
         return self.say(labels[code], params) if isinstance(code, str) and code in labels else str(code or "")
 
+    def id(self, reference: str) -> str:
+        """Return the id of a transfer of money, or words that say that it has none."""
+        return readable_id(reference) or self.translate(N_("no id"))
+
     def listed(self, phrases: Iterable[str]) -> str:
         """Join phrases as "a, b, and c"."""
         return format_list(list(phrases), locale=self.language)
+
+    def sentences(self, sentences: Iterable[str]) -> str:
+        """Join sentences. Chinese puts no space between them."""
+        return ("" if self.language.startswith("zh") else " ").join(sentences)
 
     def local(self, instant: datetime) -> datetime:
         try:

@@ -31,7 +31,7 @@ KINDS = {
                     " %(agreed)s, so %(amount)s too much was charged."
                 ),
                 N_(
-                    "Ask the gateway to explain or return the difference, then accept the case. If it is a rate that"
+                    "Ask %(gateway)s to explain or return the difference, then accept the case. If it is a rate that"
                     " you agreed too, have it added to the account's settings: the next run then ends the case."
                 ),
             ),
@@ -46,7 +46,7 @@ KINDS = {
                 N_("%(count)s payments in %(file)s have a fee that does not fit the agreed rate, %(rate)s."),
                 N_(
                     "With so many, the rate in the account's settings may be wrong: the next run after it is corrected"
-                    " ends the case. The statement's run lists the payments. If the rate is right, ask the gateway."
+                    " ends the case. The statement's run lists the payments. If the rate is right, ask %(gateway)s."
                 ),
             ),
         },
@@ -79,7 +79,7 @@ KINDS = {
                 N_("Payout %(payout_id)s was %(sent)s, but its lines add up to %(lines)s: they differ by %(amount)s."),
                 N_(
                     "If some of its lines are in a statement that is not imported yet, upload it, and the case ends by"
-                    " itself. Otherwise ask the gateway, and accept the difference once you know why."
+                    " itself. Otherwise ask %(gateway)s, and accept the difference once you know why."
                 ),
             ),
         },
@@ -93,7 +93,7 @@ KINDS = {
                 N_("Payout %(payout_id)s of %(amount)s should have reached %(bank)s by %(until)s, but no credit fits."),
                 N_(
                     "If it arrived as another amount, open the payout and match its credit."
-                    " Otherwise ask the gateway where it is. The case ends by itself if a later statement names it."
+                    " Otherwise ask %(gateway)s where it is. The case ends by itself if a later statement names it."
                 ),
             ),
             "in_doubt": (

@@ -14,7 +14,8 @@ class CaseDefinition:
     # Returns whether a change to the order has removed the case's cause. Called whenever the order is evaluated,
     # except for the cases that `verdicts.wanted_cases` opens: those end when it no longer returns them.
     has_lapsed: Callable[[Case, Order], bool]
-    # What happened and what to do next, by cause. The key None is required, and serves any other cause.
+    # What happened and what to do next, by cause. The key None is required, and serves any other cause. The
+    # placeholders are the case's params, `amount`, `gateway` and `payments`; `casework/explanations.py` fills them.
     words: Mapping[str | None, tuple[str, str]]
 
 

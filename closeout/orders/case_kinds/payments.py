@@ -15,18 +15,23 @@ def _shortfall_is_gone(case: Case, order: Order) -> bool:
 
 
 _REFUND = N_(
-    "Refund the buyer at the gateway, then record the refund here. If the sale should stand, reopen the order."
+    "Refund %(amount)s from %(payments)s, then record the refund here. If the sale should stand, reopen the order."
 )
-_REFUND_SURPLUS = N_("Refund the extra money at the gateway, then record the refund here, or accept the difference.")
-_REVIEW = N_("Reopen the order if you can still supply it. If not, refund the buyer and record the refund here.")
+_REFUND_SURPLUS = N_("Refund %(amount)s from %(payments)s, then record the refund here, or accept the difference.")
+_REVIEW = N_("Reopen the order if you can still supply it. If not, refund %(payments)s and record the refund here.")
 _FIND_PAYMENT = N_(
-    "Look for the payment at the gateway. If a statement lists it under another order number, link it from that"
+    "Look for the payment at %(gateway)s. If a statement lists it under another order number, link it from that"
     " statement's unknown-order case. If it was never made, force the close."
 )
-_FIND_ORDER = N_("The case ends by itself if the order arrives. If the number is wrong, link the money to its order.")
+_NOT_COLLECTED = N_("The order was shipped before it was paid, and %(amount)s has not come in time.")
+_FIND_ORDER = N_(
+    "The case ends by itself if the order arrives. Otherwise look it up at %(gateway)s, and link it to its order."
+)
 _CLOSED_BY_THE_SHOP = (
     N_("The shop has closed the order, but still holds %(amount)s of the buyer's money."),
-    N_("Reopen the order in the shop, or refund the buyer. The case ends once the shop or a statement shows either."),
+    N_(
+        "Reopen the order in the shop, or refund %(payments)s. The case ends once the shop or a statement shows either."
+    ),
 )
 
 KINDS = {
@@ -37,7 +42,7 @@ KINDS = {
         words={
             None: (N_("The order is closed, but the shop still holds %(amount)s of the buyer's money."), _REFUND),
             "unpaid": (
-                N_("The money came too late, or was too little. The order is closed, and %(amount)s is owed back."),
+                N_("The order closed at its deadline, and %(amount)s is owed back."),
                 _REFUND,
             ),
             "watched": _CLOSED_BY_THE_SHOP,
@@ -46,7 +51,7 @@ KINDS = {
             "forced": (
                 N_("A person forced the close, and by the records the shop still holds %(amount)s for the order."),
                 N_(
-                    "If that money really arrived, refund it at the gateway and record the refund here."
+                    "If that money really arrived, refund %(payments)s and record the refund here."
                     " If it never did, accept the case."
                 ),
             ),
@@ -64,7 +69,7 @@ KINDS = {
                 N_("The shop holds %(amount)s for an order that is closed, and has not reopened it."),
                 N_(
                     "If you can still supply the order, reopen it in the shop: the case then ends by itself."
-                    " If not, refund the buyer and record the refund here."
+                    " If not, refund %(payments)s and record the refund here."
                 ),
             ),
             "asked": (
@@ -104,7 +109,7 @@ KINDS = {
             "refunded_too_much": (
                 N_("The order's refunds add up to %(amount)s more than was paid."),
                 N_(
-                    "Check them at the gateway. If a file was misread, withdraw it."
+                    "Check them at %(gateway)s. If a file was misread, withdraw it."
                     " If a refund is another order's, give it to that order. Otherwise accept the case."
                 ),
             ),
@@ -124,16 +129,18 @@ KINDS = {
             ),
             "other_currency": (
                 N_("The shop holds %(amount)s, which is not in the order's currency and so does not count toward it."),
-                N_("Refund it at the gateway and record the refund here, or accept the difference."),
+                _REFUND_SURPLUS,
             ),
             "not_judged": (
                 N_("A statement's lines for this order could not be recorded."),
                 N_("The service's log says why. Mend the cause, reconcile the file again, then accept the case."),
             ),
             "reports_differ": (
-                N_("%(payment_id)s is recorded as %(recorded)s, but %(route)s reports it as %(reported)s."),
                 N_(
-                    "Check the amount at the gateway. The ledger keeps the first one; accept the"
+                    "The transfer %(payment_id)s is recorded as %(recorded)s, but %(route)s reports it as %(reported)s."
+                ),
+                N_(
+                    "Check the amount at %(gateway)s. The ledger keeps the first one; accept the"
                     " case once you know why."
                 ),
             ),
@@ -178,6 +185,13 @@ KINDS = {
         acts=(Act.FORCE_CLOSE,),
         has_lapsed=never_lapses,
         words={
+            "reversed": (
+                N_("The bank took back %(amount)s that it had credited for the order."),
+                N_(
+                    "Ask the bank or the buyer what became of %(payments)s."
+                    " Then accept the case, or force the close if the order is not yet delivered."
+                ),
+            ),
             "payment_failed": (
                 N_("The order was marked paid, but its payment of %(amount)s has since failed."),
                 N_(
@@ -188,7 +202,7 @@ KINDS = {
             None: (
                 N_("The buyer disputed the payment, and %(amount)s was taken back."),
                 N_(
-                    "Answer the dispute at the gateway: if you win, the case ends by itself."
+                    "Answer the dispute over %(payments)s: if you win, the case ends by itself."
                     " Otherwise accept the loss, or force the close if the order is not yet delivered."
                 ),
             ),
@@ -200,10 +214,17 @@ KINDS = {
         has_lapsed=lambda _, order: not (order.awaits_collection and order.collection_missed),
         words={
             None: (
-                N_("The order was shipped before it was paid, and %(amount)s has not come in time."),
+                _NOT_COLLECTED,
                 N_(
-                    "Ask the carrier for the money, or capture the payment at the gateway: the case then ends by"
-                    " itself. If the goods came back, force the close. Accept the case to bear the loss."
+                    "Capture %(payments)s: the case then ends by itself."
+                    " If the goods came back, force the close. Accept the case to bear the loss."
+                ),
+            ),
+            "on_delivery": (
+                _NOT_COLLECTED,
+                N_(
+                    "Ask the carrier for the money: the case ends by itself once it is recorded."
+                    " If the goods came back, force the close. Accept the case to bear the loss."
                 ),
             ),
         },

@@ -44,10 +44,7 @@ KINDS = {
         has_lapsed=_shop_closed_it_itself,
         words={
             None: (
-                N_(
-                    "The shop refused the event %(type)s, so it knows something about this order"
-                    " that Closeout does not."
-                ),
+                N_("The shop refused %(type)s, so it knows something about this order that Closeout does not."),
                 N_(
                     "Look the order up in the shop. If it was paid, have the shop report the payment."
                     " Then release the hold, or force the close."
@@ -76,7 +73,7 @@ KINDS = {
                 N_("The order is paid, but the shop has closed it as unpaid."),
                 N_(
                     "If you can still supply the order, reopen it in the shop and mark it paid there: the case then"
-                    " ends by itself. If not, force the close and refund the buyer."
+                    " ends by itself. If not, force the close and refund %(payments)s."
                 ),
             ),
             ActionName.COMPLETE: (

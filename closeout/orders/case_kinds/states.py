@@ -17,7 +17,7 @@ KINDS = {
         words={
             None: (
                 N_("%(amount)s was paid, but the order is still pending. It is on hold until a person decides."),
-                N_("Release the hold to mark the order paid, or force the close and refund the buyer."),
+                N_("Release the hold to mark the order paid, or force the close and refund %(payments)s."),
             ),
             "watched": (
                 N_("%(amount)s was paid, but the shop still shows the order as unpaid, and its timer may cancel it."),
@@ -70,7 +70,7 @@ KINDS = {
         words={
             None: (
                 N_("The gateway of account %(account)s has still not said whether payment %(reference)s was made."),
-                N_("Look the payment up at the gateway. If no money will come, an admin can force the close."),
+                N_("Look it up at %(gateway)s. If no money will come, an admin can force the close."),
             ),
         },
     ),

@@ -119,7 +119,7 @@ class Checker:
     def __init__(self, *, kept_head: str | None = None, filtered: bool = False) -> None:
         self._wanted = kept_head.strip().lower() if kept_head is not None else None
         if self._wanted is not None and not re.fullmatch("[0-9a-f]{64}", self._wanted):
-            raise Invalid("invalid_head", "A head is 64 hexadecimal digits, as verifying prints it.", field="head")
+            raise Invalid("invalid_head", "A check code is 64 letters and digits, as verifying shows it.", field="head")
         self._filtered = filtered
         self._head = START
         self._kept = START if self._wanted == START.hash else None
@@ -154,12 +154,12 @@ class Checker:
         if head.number > self._head.number:
             raise cut_off(self._head.last_id)
         if head.number == self._head.number and head != self._head:
-            raise Broken("audit_head_differs", "The chain does not end in the head that was noted for it.")
+            raise Broken("audit_head_differs", "The log does not end in the check code that was noted for it.")
         if self._wanted and self._kept is None:
             raise Broken(
                 "audit_head_unknown",
-                "The head %(head)s is not in this chain: the log was rewritten, cut off or restored from a backup,"
-                " or the head is from another time or installation.",
+                "The check code %(head)s does not fit this log: it was rewritten, cut off or restored from a backup,"
+                " or the code is from another time or installation.",
                 head=self._wanted,
             )
         return Verification(self._head, self._rows, self._pruned_to, self._kept, self._filtered)

@@ -84,6 +84,8 @@ findings = Table(
     Column("line_money", Json),
     # The last run that also lists this finding, having found the same. Null where only its own run lists it.
     Column("listed_until", BigInteger),
+    Column("case_kind", Name),  # where its case is of another kind, whose name it then goes by on pages
+    partial_index("findings_renamed", "run_id", where="case_kind IS NOT NULL"),
     Index("findings_by_run", "run_id", "id"),
     partial_index("findings_carried", "id", where="listed_until IS NOT NULL"),
     Index("findings_by_subject", "subject", "run_id", unique=True),

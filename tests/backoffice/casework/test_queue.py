@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from closeout.backoffice.casework.case_details import explain
+from closeout.backoffice.casework.explanations import CaseFacts, explain
 from closeout.backoffice.casework.queue import NOBODY, CaseFilter, Sort, page_of_cases, totals_by_kind
 from closeout.backoffice.wording.reader import Reader
 from closeout.errors import Invalid
@@ -54,17 +54,18 @@ def test_currencies_are_never_added_up(queue, desk):
 
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_every_kind_and_cause_is_explained_with_nothing_left_blank(language):
-    params = dict.fromkeys(["payment_id", "type", "account", "reference", "source", "other"], "x") | {
+    names = "payment_id payout_id type account bank reference source other rate count file"
+    amounts = "recorded reported gross fee agreed sent arrived lines"
+    params = dict.fromkeys(names.split(), "x") | {
         "from": "2026-03-01T00:00:00.000Z",
         "until": "2026-03-02T00:00:00.000Z",
-        "recorded_minor": 1,
-        "reported_minor": 2,
+        **{f"{name}_minor": 1 for name in amounts.split()},
         "reported_currency": "CNY",
     }
     blank = Case(1, "", "", "A1", 1000, "CNY", {}, 1, datetime.now(UTC), *[None] * 6)
     for kind in CaseKind:
         for cause in KINDS[kind].words:
             case = blank._replace(kind=kind, params=params | {"cause": cause})
-            for sentence in explain(case, Reader(language, ZoneInfo("UTC"))):
+            for sentence in explain(case, CaseFacts(), Reader(language, ZoneInfo("UTC")))[:2]:
                 assert "?" not in sentence
                 assert sentence.endswith("." if language == "en" else "。")

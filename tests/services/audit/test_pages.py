@@ -74,7 +74,7 @@ def test_verifying_shows_the_head_or_the_first_bad_row(world, console, tamper):
     page = verified(world, console)
     assert f"Rows that match their seals: {len(world.audit())}." in page.words
     assert seal(world.store).hash in page.words
-    assert "is not in this chain" in verified(world, console, head="a" * 64).words
+    assert "does not fit this log" in verified(world, console, head="a" * 64).words
     tamper("DELETE FROM audit WHERE id = 2")
     assert "Not verified. Audit row 2 was deleted" in verified(world, console).words
 

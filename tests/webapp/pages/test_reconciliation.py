@@ -309,7 +309,9 @@ def test_the_calendar_shows_covered_days_gaps_and_late_statements(desk, clock):
     desk.reconcile(paid("X1", at=march(1))), desk.reconcile(paid("X2", at=march(3)))
     console = sign_in(desk, "viewer")
     page = console.get("/reconciliation/coverage")
-    assert all(f"2026-03-0{day}" in page.html for day in ("1: Covered", "2: Gap", "4: Late", "6: Not due yet"))
+    assert all(
+        f"2026-03-0{day}" in page.html for day in ("1: Covered", "2: Gap", "4: Statement missing", "6: Not due yet")
+    )
     assert "default,2026-03-02,gap" in console.get("/reconciliation/coverage?format=csv").html
     assert console.get("/reconciliation/coverage?month=2026-13").status == 422
     assert len(console.get("/reconciliation/statements?day=2026-03-03&format=csv").html.splitlines()) == 2

@@ -9,8 +9,11 @@ from flask import render_template
 from flask.typing import ResponseReturnValue
 from htmx_flask import request
 
+from closeout.backoffice.casework.explanations import Explanation, explain_cases
 from closeout.backoffice.casework.outcomes import FindingOutcome, every_outcome, outcomes_of
 from closeout.money import to_major
+from closeout.movements import readable_id
+from closeout.orders.cases import CaseKind
 from closeout.reconcile.coverage import Cover, coverage_calendar
 from closeout.reconcile.payouts.arrival import open_payout_cases
 from closeout.reconcile.runs import (
@@ -22,6 +25,7 @@ from closeout.reconcile.runs import (
     Run,
     Status,
     Trigger,
+    by_name,
     get_run,
     list_findings,
     list_runs,
@@ -49,6 +53,7 @@ class FindingGroup(NamedTuple):
     in_files: bool
     counts: Counts
     outcomes: list[FindingOutcome]
+    explanations: dict[int, Explanation]  # of their cases
     cursor_param: str
     next_cursor: int | None
 
@@ -91,20 +96,25 @@ def _next_nightly() -> datetime:
 @requires(Permission.VIEW)
 def run(run_id: int) -> ResponseReturnValue:
     kind, action = inputs.choice("kind", list(FindingKind)), inputs.choice("action", list(Action))
+    name = inputs.choice("name", list(CaseKind))
 
     def findings(tx: Tx, after_id: int | None, limit: int, *, in_files: bool) -> list[Finding]:
         return list_findings(
-            tx, run_id, kind=kind, action=action, in_files=in_files, after_id=after_id or 0, limit=limit
+            tx, run_id, kind=kind, action=action, name=name, in_files=in_files, after_id=after_id or 0, limit=limit
         )
 
     def group(tx: Tx, counts: Counts, param: str, *, in_files: bool) -> FindingGroup:
         found, next_cursor = page_of(tx, partial(findings, in_files=in_files), param)
-        return FindingGroup(in_files, counts, outcomes_of(tx, found), param, next_cursor)
+        outcomes, named = outcomes_of(tx, found), by_name(tx, shown, counts, in_files=in_files)
+        explanations = explain_cases(tx, [one.case for one in outcomes if one.case], reader())
+        return FindingGroup(in_files, named, outcomes, explanations, param, next_cursor)
 
     with store().read() as tx:
         shown = get_run(tx, run_id)
         if wants_csv():
-            rows = map(partial(_finding_cells, run_id), every_outcome(store(), run_id, kind, action))
+            rows = map(
+                partial(_finding_cells, run_id), every_outcome(store(), run_id, kind=kind, action=action, name=name)
+            )
             return csv_response(f"run-{run_id}", _FINDING_FIELDS, rows)
         if shown.status in UNFINISHED:
             return render_template("reconciliation/running.html", run=shown)
@@ -132,7 +142,7 @@ def _finding_cells(run_id: int, outcome: FindingOutcome) -> list[object]:
         finding.order_side and finding.order_side["state"],
         to_major(finding.amount_minor or 0, finding.currency) if finding.currency else None,
         finding.currency,
-        " ".join(movement["payment_id"] for movement in finding.money_side),
+        " ".join(filter(None, (readable_id(movement["payment_id"]) for movement in finding.money_side))),
         finding.action,
         outcome.action,
         finding.params.get("cause"),

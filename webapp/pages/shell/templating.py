@@ -18,6 +18,7 @@ from closeout.backoffice.wording.labels import cause_of, pause_reason, scope_nam
 from closeout.clock import rfc3339
 from closeout.language import N_
 from closeout.money import to_major
+from closeout.movements import readable_id
 from closeout.orders.model import Order
 from closeout.services.permissions import Permission
 from closeout.settings import Settings
@@ -124,6 +125,7 @@ def install_templating(app: Flask, settings: Settings) -> None:
         label=lambda code, words, params=None: visitor.reader().label(words, code, params),
         major=lambda amount_minor, currency: f"{to_major(amount_minor, currency):,f}",
         plain=lambda amount_minor, currency: f"{to_major(amount_minor, currency):f}",
+        readable_id=readable_id,
         rfc3339=rfc3339,
         span=lambda length: "–" if length is None else visitor.reader().span(length),
         worded=lambda refusal: refusal.worded(visitor.reader().translate),
