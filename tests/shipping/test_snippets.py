@@ -55,6 +55,7 @@ APART = {
     ("recipes.md", "ALTER TABLE"): "tests/shop/sources/test_recipes.py",
     ("running.md", "time="): "a line of the log",
 }
+PARTS_OF_A_SOURCE = ("[sources.shop.actions", "attempts =")  # they are added to the first source in sources.md
 BANK_TABLE = "Reference,Txn no,Value,Booked,State\nA1,T1,19.99,2026-03-01 10:00,success\n"
 
 
@@ -129,10 +130,11 @@ def test_a_pages_commands_succeed_one_after_another(page, terminal, tmp_path, re
         return postgres.url(postgres.new_database())
 
     (backups := tmp_path / "backups").mkdir()
-    terminal.run("closeout token create shop")  # so that the audit log has a row
+    token = terminal.run("closeout token create shop").strip()  # also gives the audit log a row
     terminal.run("closeout audit export --out audit.jsonl")
     placeholders = {
         "HASH": lambda _: terminal.run("closeout audit verify --json | jq -r .head"),
+        r"(?<=--ending )\w+": lambda _: token[-4:],
         r"/backups/(\S*)": lambda found: str(next(backups.iterdir()) if found[1] else backups),
         r"postgresql://\S+": new_database,
     }
@@ -155,9 +157,11 @@ def test_settings_load_and_their_gateways_take_the_keys(block, home, monkeypatch
     secrets = {"WECHAT_APIV3_KEY": "k" * 32, "STRIPE_API_KEY": "sk_test_1"}
     for name in re.findall(r'"env:(\w+)"', block.text):
         monkeypatch.setenv(name, secrets.get(name, "http://127.0.0.1:1/" if name.endswith("_WEBHOOK") else SECRET))
-    (home / "closeout.toml").write_text(block.text.replace("…", ""))
+    is_part = block.text.startswith(PARTS_OF_A_SOURCE)
+    text = blocks("toml", "sources.md")[0].text * is_part + block.text
+    (home / "closeout.toml").write_text(text.replace("…", ""))
     settings = load_settings(environment(home))
-    assert set(tomllib.loads(block.text)) <= settings.model_fields_set
+    assert set(tomllib.loads(text)) <= settings.model_fields_set
     for name in filter(settings.has_gateway, settings.accounts):
         open_gateway(settings, name).close()
 
@@ -169,7 +173,8 @@ def test_the_sample_files_are_read_and_an_import_answers_as_shown(terminal):
     assert json.loads(terminal.run("closeout orders import orders.jsonl --json"))["existing"] == 1
     Path("plain.csv").write_text(statement.text)
     lines = json.loads(terminal.run("closeout statement show plain.csv --json"))["lines"]
-    assert [(line["kind"], line["amount_minor"]) for line in lines] == [("payment", 1999), ("refund", 500)]
+    read = [(line["kind"], line["amount_minor"]) for line in lines]
+    assert read == [("payment", 1999), ("refund", 500), ("other", 200), ("other", 1226)]
 
 
 def test_the_json_parses_and_the_api_takes_and_answers_what_is_shown(world):

@@ -54,9 +54,10 @@ def test_check_shows_rows_as_they_are_read_and_none_of_the_buyers_details(shop, 
 
 def test_check_shows_a_rows_deposit_and_timers(shop, closeout):
     shop.place()
-    terms = "3 AS deposit, '2999-01-01' AS balance_deadline, 1 AS pay_on_delivery, '2998-01-01' AS timer_review"
+    terms = "3 AS deposit, '2199-01-01 00:00' AS balance_deadline, 1 AS pay_on_delivery"
+    terms += ", '2198-01-01 00:00' AS timer_review"
     shown = closeout("source", "check", "shop", orders=orders_with(terms)).stdout
-    assert "7.00 CNY by 2999-01-01 00:00:00+08:00\n  paid on delivery\n  timers: review at 2998-01-01" in shown
+    assert "7.00 CNY by 2199-01-01 00:00:00+08:00\n  paid on delivery\n  timers: review at 2198-01-01" in shown
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from closeout.backoffice.wording.labels import reason_of
 from closeout.backoffice.wording.reader import Reader
 from closeout.backoffice.wording.story import sentence
 from closeout.orders import actions
+from closeout.services.audit.search import AuditFilter, every_row
 from closeout.services.tasks import free_tasks, run_task
 from jobs.schedule import TASKS
 from tests.support.books import paid
@@ -145,7 +146,7 @@ def test_the_audit_log_has_words_for_write_offs_and_for_taking_back(desk, import
     desk.do(actions.write_off, "LARGE", "Agreed")
     desk.withdraw(imported)
     desk.reconcile(paid("A2", 2000))
-    reader, rows = Reader(language, UTC), desk.audit()
+    reader, rows = Reader(language, UTC), list(every_row(desk.store, AuditFilter()))
     assert {"policy", "not_needed", "person", "taken_back", "case_ended"} <= {row.reason for row in rows}
     for row in rows:
         said = f"{sentence(reader, row)} {reason_of(reader, row)}"
