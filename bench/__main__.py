@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-NAMES = ("closes", "lag", "intake", "reconcile", "month", "source", "scale", "footprint")
+NAMES = ("closes", "gateway", "lag", "intake", "reconcile", "month", "source", "scale", "footprint")
 
 for name in sys.argv[1:] or NAMES:
     if name not in NAMES:

@@ -62,11 +62,17 @@ def place_many(shop, prefix, count, **fields):
         shop.api("/orders/batch", {"orders": batch})
 
 
-def wait_until_closed(shop, by_epoch):
+def wait_until_armed(shop, deadline):
+    query(shop, "ANALYZE")  # as autovacuum would have, within a real payment window
+    shop.wait_for(lambda: not query(shop, "SELECT 1 FROM armings LIMIT 1"))
+    assert time.time() < deadline, "the orders were still being armed at their deadline"
+
+
+def wait_until_closed(shop, by_epoch, every_seconds=0.02):
     time.sleep(max(0, by_epoch - time.time()))
     while query(shop, f"SELECT 1 FROM orders WHERE deadline <= {int(by_epoch * 1000) + 1} LIMIT 1"):
         assert time.time() < by_epoch + 300, "orders were left open"
-        time.sleep(0.02)
+        time.sleep(every_seconds)
     return time.time()
 
 

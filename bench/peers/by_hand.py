@@ -10,7 +10,6 @@ NEXT = "SELECT extract(epoch FROM min(deadline) - clock_timestamp())::float8 FRO
 
 
 class Sweeper(Peer):
-    burst = 100_000
     lead_ms = 0.01
     batch = 2000
 
@@ -24,18 +23,11 @@ class Sweeper(Peer):
 
 
 class SetBased(Sweeper):
-    SQL = """
-    WITH closed AS (
-      UPDATE orders SET state = 'closed', closed_at = clock_timestamp()
-      WHERE id = ANY (ARRAY(SELECT id FROM orders WHERE state = 'pending' AND deadline <= now()
-                            ORDER BY deadline LIMIT {} FOR UPDATE SKIP LOCKED))
-      RETURNING id, order_no, closed_at),
-    audited AS (INSERT INTO audit (order_id, action, at) SELECT id, 'close', closed_at FROM closed)
-    INSERT INTO outbox (order_id, topic, payload)
-    SELECT id, 'order.closed', jsonb_build_object('order_no', order_no) FROM closed"""
+    DUE = """ARRAY(SELECT id FROM orders WHERE state = 'pending' AND deadline <= now()
+                   ORDER BY deadline LIMIT {} FOR UPDATE SKIP LOCKED)"""
 
     def open(self, role):
-        conn, sql = tables.connection(), self.SQL.format(self.batch)
+        conn, sql = tables.connection(), tables.CLOSE_BATCH.format(ids=self.DUE.format(self.batch))
         return lambda: conn.execute(sql).rowcount, lambda: conn.execute(NEXT).fetchone()[0]
 
 

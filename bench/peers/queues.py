@@ -1,6 +1,7 @@
-"""Task queues. `install()` runs once, `work(role)` in a process per role, and `scheduler()` gives f(id, deadline)."""
+"""Task queues. `install()` runs once, `work(role)` in a process per role, and `scheduler()` gives f(jobs, time)."""
 
 import asyncio
+import json
 import math
 import os
 import time
@@ -9,7 +10,7 @@ from datetime import timedelta
 import psycopg
 import tables
 from psycopg_pool import AsyncConnectionPool
-from tables import close_order, close_order_async, pg_url, utc
+from tables import pg_url, run_job, run_job_async, utc
 
 
 def redis_url():
@@ -19,27 +20,24 @@ def redis_url():
 class Peer:
     roles = (0, 1)  # one process each
     database = tables.Postgres
-    burst = 5_000
-    lead_ms = 0.8  # time allowed per order to schedule a burst; raise it if slack_s is negative
+    lead_ms = 0.8  # time allowed per job to schedule a burst; raise it if slack_s is negative
 
     def install(self):
         pass
 
     def scheduler(self):
         """Does nothing for peers that read the deadline from the order row."""
-        return lambda order_id, deadline: None
+        return lambda jobs, at: None
 
 
 class RQScheduler(Peer):
-    """A job for each order."""
-
     roles = (0, 1, "scheduler")
 
     def app(self):
         from redis import Redis
         from rq_scheduler import Scheduler
 
-        return Scheduler(connection=Redis.from_url(redis_url()), interval=1)
+        return Scheduler(connection=Redis.from_url(redis_url()), interval=0.05)  # default 60
 
     def work(self, role):
         from rq import SimpleWorker
@@ -51,7 +49,7 @@ class RQScheduler(Peer):
 
     def scheduler(self):
         app = self.app()
-        return lambda i, at: app.enqueue_at(utc(at), close_order, i, job_result_ttl=0)
+        return lambda jobs, at: [app.enqueue_at(utc(at), run_job, job, job_result_ttl=0) for job in jobs]
 
 
 class Celery(Peer):
@@ -63,7 +61,7 @@ class Celery(Peer):
 
         app = celery.Celery("bench", broker=redis_url())
         app.conf.update(task_ignore_result=True, worker_enable_remote_control=False, worker_prefetch_multiplier=64)
-        return app.task(name="close")(close_order)
+        return app.task(name="close")(run_job)
 
     def work(self, role):
         self.task().app.worker_main(
@@ -80,7 +78,7 @@ class Celery(Peer):
 
     def scheduler(self):
         task = self.task()
-        return lambda i, at: task.apply_async([i], eta=utc(at))
+        return lambda jobs, at: [task.apply_async([job], eta=utc(at)) for job in jobs]
 
 
 class Dramatiq(Peer):
@@ -91,7 +89,7 @@ class Dramatiq(Peer):
         import dramatiq
         from dramatiq.brokers.redis import RedisBroker
 
-        return dramatiq.actor(close_order, broker=RedisBroker(url=redis_url()))
+        return dramatiq.actor(run_job, broker=RedisBroker(url=redis_url()))
 
     def work(self, role):
         import dramatiq
@@ -99,11 +97,13 @@ class Dramatiq(Peer):
         broker = self.actor().broker
         broker.emit_after("process_boot")
         dramatiq.Worker(broker, worker_threads=self.threads, worker_timeout=self.timeout_ms).start()
-        time.sleep(600)
+        time.sleep(3600)
 
     def scheduler(self):
         actor = self.actor()
-        return lambda i, at: actor.send_with_options(args=(i,), delay=max(0, math.ceil((at - time.time()) * 1000)))
+        return lambda jobs, at: [
+            actor.send_with_options(args=(job,), delay=max(0, math.ceil((at - time.time()) * 1000))) for job in jobs
+        ]
 
 
 class Procrastinate(Peer):
@@ -118,8 +118,8 @@ class Procrastinate(Peer):
         app = procrastinate.App(connector=connector(conninfo=pg_url()))
 
         @app.task(name="close")
-        async def close(order_id):
-            await close_order_async(pool, order_id)
+        async def close(job):
+            await run_job_async(pool, job)
 
         return app
 
@@ -139,13 +139,13 @@ class Procrastinate(Peer):
 
     def scheduler(self):
         task = self.app().open().tasks["close"]
-        return lambda i, at: task.configure(schedule_at=utc(at)).defer(order_id=i)
+        return lambda jobs, at: [task.configure(schedule_at=utc(at)).defer(job=job) for job in jobs]
 
 
 class PgQueuer(Peer):
     """Its own queue connection is asyncpg; the unit of work is still psycopg."""
 
-    lead_ms = 4.4
+    lead_ms = 0.08
     batch = 100  # default 10
     max_tasks = 400
 
@@ -170,7 +170,7 @@ class PgQueuer(Peer):
 
                 @manager.entrypoint("close")
                 async def close(job):
-                    await close_order_async(pool, int(job.payload))
+                    await run_job_async(pool, json.loads(job.payload))
 
                 await manager.run(
                     batch_size=self.batch, max_concurrent_tasks=self.max_tasks, dequeue_timeout=timedelta(seconds=1)
@@ -185,4 +185,11 @@ class PgQueuer(Peer):
         from pgqueuer.queries import SyncQueries
 
         queries = SyncQueries(SyncPsycopgDriver(psycopg.connect(pg_url(), autocommit=True)))
-        return lambda i, at: queries.enqueue("close", b"%d" % i, execute_after=timedelta(seconds=at - time.time()))
+
+        def schedule(jobs, at):
+            for start in range(0, len(jobs), 1000):
+                payloads = [json.dumps(job).encode() for job in jobs[start : start + 1000]]
+                n, delay = len(payloads), timedelta(seconds=at - time.time())
+                queries.enqueue(["close"] * n, payloads, [0] * n, execute_after=[delay] * n)
+
+        return schedule

@@ -1,5 +1,6 @@
-"""One peer closes orders at their deadline: `run.py PEER burst|steady` prints one line of JSON.
+"""One peer closes orders at their deadline: `run.py PEER WORKLOAD ORDERS` prints one line of JSON.
 
+The workload is `burst` (a job for each order), `batches` (a burst with a job for each 1,000) or `steady`.
 BENCH_PG, BENCH_REDIS and BENCH_SQLITE name empty databases.
 """
 
@@ -26,6 +27,7 @@ PEERS = {
     "sqlite": by_hand.SetBasedSQLite(),
 }
 WARM_UP = 100
+BATCH = 1000
 FIRST = tables.BALLAST + WARM_UP + 1  # id of the first measured order
 
 
@@ -47,18 +49,17 @@ def warm_up(db, schedule):
     for ids in (range(FIRST - WARM_UP, FIRST - WARM_UP + 2), range(FIRST - WARM_UP + 2, FIRST)):
         deadline = time.time() + 0.3
         db.add(ids, deadline)
-        for i in ids:
-            schedule(i, deadline)
+        schedule(ids, deadline)
         assert drain(db, 15), "warm-up orders were not closed"
 
 
-def burst(db, schedule, n, lead_ms):
+def burst(db, schedule, n, lead_ms, *, batched):
     ids = range(FIRST, FIRST + n)
-    deadline = math.ceil(time.time() + 2 + n * lead_ms / 1000)  # a whole second, as RQ rounds
+    jobs = [list(ids[start : start + BATCH]) for start in range(0, n, BATCH)] if batched else ids
+    deadline = math.ceil(time.time() + 3 + (n * 0.02 + len(jobs) * lead_ms) / 1000)  # a whole second, as RQ rounds
     db.add(ids, deadline)
     start = time.time()
-    for i in ids:
-        schedule(i, deadline)
+    schedule(jobs, deadline)
     took = time.time() - start
     db.conn.execute("ANALYZE")  # as autovacuum would have, within a real payment window
     slack = deadline - time.time()
@@ -71,7 +72,7 @@ def steady(db, schedule, n):
     for k in range(n):  # orders arrive live, 100 a second, each due 3 s later
         sleep_until(start + k / 100)
         db.add([FIRST + k], start + k / 100 + 3)
-        schedule(FIRST + k, start + k / 100 + 3)
+        schedule([FIRST + k], start + k / 100 + 3)
     return {"slack_s": round(start + n / 100 + 3 - time.time(), 2)}
 
 
@@ -111,18 +112,20 @@ def workers(name):
             p.wait()
 
 
-def run(name, workload):
+def run(name, workload, n):
     peer = PEERS[name]
-    n = peer.burst if workload == "burst" else 2000
     db = peer.database()
     peer.install()
     schedule = peer.scheduler()
     with workers(name):
         warm_up(db, schedule)
-        result = burst(db, schedule, n, peer.lead_ms) if workload == "burst" else steady(db, schedule, n)
-        drain(db, 150)
+        if workload == "steady":
+            result = steady(db, schedule, n)
+        else:
+            result = burst(db, schedule, n, peer.lead_ms, batched=workload == "batches")
+        drain(db, 150 + n / 100)
     result |= measure(db, n)
-    if workload == "burst":
+    if workload != "steady":
         result["per_s"] = round(1000 * (n - result["unclosed"]) / result["max_ms"])
     print(json.dumps({"peer": name, "workload": workload, **result, "load": round(os.getloadavg()[0], 1)}))
 
@@ -131,5 +134,5 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["work", name, k]:
             PEERS[name].work(PEERS[name].roles[int(k)])
-        case [name, workload]:
-            run(name, workload)
+        case [name, workload, n]:
+            run(name, workload, int(n))

@@ -1,4 +1,4 @@
-"""The tables and the unit of work ('close one order') that every peer shares."""
+"""The tables and the unit of work that every peer shares. A job closes one order, by its id, or a list of them."""
 
 import json
 import os
@@ -22,6 +22,14 @@ CLOSE = (
 )
 AUDIT = "INSERT INTO audit (order_id, action, at) VALUES (%s, 'close', %s)"
 OUTBOX = "INSERT INTO outbox (order_id, topic, payload) VALUES (%s, 'order.closed', %s)"
+CLOSE_BATCH = """
+WITH closed AS (
+  UPDATE orders SET state = 'closed', closed_at = clock_timestamp()
+  WHERE id = ANY ({ids}) AND state = 'pending' RETURNING id, order_no, closed_at),
+audited AS (INSERT INTO audit (order_id, action, at) SELECT id, 'close', closed_at FROM closed)
+INSERT INTO outbox (order_id, topic, payload)
+SELECT id, 'order.closed', jsonb_build_object('order_no', order_no) FROM closed"""
+CLOSE_LISTED = CLOSE_BATCH.format(ids="%s::bigint[]")
 _local = threading.local()
 
 
@@ -40,19 +48,29 @@ def connection():
     return _local.conn
 
 
-def close_order(order_id):
+def as_array(ids):
+    """An array's literal, which the driver sends several times as fast as a list."""
+    return "{" + ",".join(map(str, ids)) + "}"
+
+
+def run_job(job):
     conn = connection()
+    if isinstance(job, list):
+        conn.execute(CLOSE_LISTED, [as_array(job)])
+        return
     with conn.transaction():
-        if row := conn.execute(CLOSE, [order_id]).fetchone():
-            conn.execute(AUDIT, [order_id, row[1]])
-            conn.execute(OUTBOX, [order_id, json.dumps({"order_no": row[0]})])
+        if row := conn.execute(CLOSE, [job]).fetchone():
+            conn.execute(AUDIT, [job, row[1]])
+            conn.execute(OUTBOX, [job, json.dumps({"order_no": row[0]})])
 
 
-async def close_order_async(pool, order_id):
+async def run_job_async(pool, job):
     async with pool.connection() as conn:  # commits on exit
-        if row := await (await conn.execute(CLOSE, [order_id])).fetchone():
-            await conn.execute(AUDIT, [order_id, row[1]])
-            await conn.execute(OUTBOX, [order_id, json.dumps({"order_no": row[0]})])
+        if isinstance(job, list):
+            await conn.execute(CLOSE_LISTED, [as_array(job)])
+        elif row := await (await conn.execute(CLOSE, [job])).fetchone():
+            await conn.execute(AUDIT, [job, row[1]])
+            await conn.execute(OUTBOX, [job, json.dumps({"order_no": row[0]})])
 
 
 class Postgres:
