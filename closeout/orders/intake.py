@@ -1,15 +1,18 @@
 """The two calls that a shop makes for nearly every order: creating it, and reporting its payment.
 
-Calls that arrive together are committed in one transaction.
+Single calls that arrive together are committed in one transaction.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from closeout.movements import Movement
+from closeout.errors import Conflict
+from closeout.movements import Movement, Route
 from closeout.orders.creation import NewOrder, create_orders
 from closeout.orders.events import Document, order_document
-from closeout.orders.model import orders_by_number
-from closeout.orders.payments import report_all
+from closeout.orders.ledger.entries import Entry
+from closeout.orders.model import Order, orders_by_number
+from closeout.orders.payments import Match, record_money
 from closeout.store import Store, Tx
 from closeout.store.grouping import GroupedWrites
 
@@ -30,6 +33,39 @@ def _create(tx: Tx, batch: Sequence[NewOrder]) -> list[tuple[Document, bool]]:
 
 def _report(tx: Tx, movements: Sequence[Movement]) -> list[Document | None]:
     """Record the movements, and return the JSON form of each one's order, or None where the order is unknown."""
-    numbers = report_all(tx, movements)
-    stored = orders_by_number(tx, set(filter(None, numbers)))
-    return [order_document(stored[number], tx.now) if number else None for number in numbers]
+    return [order and order_document(order, tx.now) for order, _ in report_all(tx, movements)]
+
+
+class Reported(NamedTuple):
+    order: Order | None  # as it is afterwards; None if it is not known yet
+    is_new: bool  # no route had reported this money before
+
+
+def report_all(tx: Tx, movements: Sequence[Movement]) -> list[Reported]:
+    """Record money that the shop reports. Refuse an id reused with another amount, giving its `position`."""
+    recorded = record_money(tx, movements, Route.API)
+    current = orders_by_number(tx, recorded.orders)
+    reported = []
+    for position, (movement, (match, entry)) in enumerate(zip(movements, recorded.matches, strict=True)):
+        order = current.get(entry.order_no or "") if entry else None
+        if entry and match == Match.DIFFERS and not _may_be_a_first_share(movement, entry, order):
+            raise Conflict(
+                "id_reused",
+                "%(id)r was reported before with another amount or currency.",
+                id=movement.ids[0],
+                position=position,
+            )
+        # A person may have given the money to another order than the one that the shop names.
+        reported.append(Reported(current.get(movement.order_no or "") or order, match == Match.NEW))
+    return reported
+
+
+def _may_be_a_first_share(movement: Movement, entry: Entry, order: Order | None) -> bool:
+    """Return whether a report with a smaller amount may be this order's share of a combined payment.
+
+    Such a payment may be recorded under its first order's number before the shop reports each order's share.
+    """
+    if order is None or (order.amount_minor, order.currency) != (movement.amount_minor, movement.currency):
+        return False
+    others = [one for one in entry.records if one.amount_minor != movement.amount_minor]
+    return bool(others) and all(not one.is_share and one.amount_minor > movement.amount_minor for one in others)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam
 
 from closeout.clock import rfc3339
-from closeout.errors import Conflict, Invalid
+from closeout.errors import Invalid
 from closeout.money import MAX_MINOR
 from closeout.movements import Movement, Route
 from closeout.orders.attempts import queue_reported_sessions, shared_references
@@ -124,22 +124,6 @@ def record_money(
     )
     queue_reported_sessions(tx, zip(movements, owners, strict=True))
     return recorded
-
-
-def report_all(tx: Tx, movements: Sequence[Movement], route: Route = Route.API) -> list[str | None]:
-    """Record money, and return each movement's order number if known. Refuse an id reused with another amount."""
-    recorded = record_money(tx, movements, route)
-    numbers = []
-    for movement, (match, entry) in zip(movements, recorded.matches, strict=True):
-        order = recorded.orders.get(entry.order_no or "") if entry else None
-        if entry and match == Match.DIFFERS and not _may_be_a_first_share(movement, entry, order):
-            raise Conflict(
-                "id_reused", "%(id)r was reported before with another amount or currency.", id=movement.ids[0]
-            )
-        # A person may have given the money to another order than the one that the shop names.
-        named = recorded.orders.get(movement.order_no or "") or order
-        numbers.append(named.order_no if named else None)
-    return numbers
 
 
 def recompute_money(
@@ -257,17 +241,6 @@ def _matches(new: Sequence[Record], counted_as: Sequence[Record | None], found: 
         is_new = given is transaction.first
         matches.append(Matched(Match.DIFFERS if differs else Match.NEW if is_new else Match.KNOWN, entry))
     return matches
-
-
-def _may_be_a_first_share(movement: Movement, entry: Entry, order: Order | None) -> bool:
-    """Return whether a report with a smaller amount may be this order's share of a combined payment.
-
-    Such a payment may be recorded under its first order's number before the shop reports each order's share.
-    """
-    if order is None or (order.amount_minor, order.currency) != (movement.amount_minor, movement.currency):
-        return False
-    others = [one for one in entry.records if one.amount_minor != movement.amount_minor]
-    return bool(others) and all(not one.is_share and one.amount_minor > movement.amount_minor for one in others)
 
 
 def _terms(entry: Entry | None) -> object:

@@ -75,6 +75,17 @@ class BatchResult(BaseModel):
     existing: int
 
 
+class PaymentResult(BaseModel):
+    order_no: str
+    payment_id: str
+    created: bool = Field(description="False if it was known already, from the shop, a gateway or a statement.")
+    state: State | None = Field(description="Its order's, after the whole batch. Null if the order is not known yet.")
+
+
+class PaymentBatchResult(BatchResult):
+    payments: list[PaymentResult] = Field(description="One for each payment, in the order sent.")
+
+
 class EventOrder(Order):
     refund_due_minor: int | None = Field(None, description="On `order.refund_due` only: all that is owed now.")
     remind_before_seconds: int | None = Field(None, description="On `order.reminder` only: which reminder it is.")

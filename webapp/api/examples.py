@@ -15,13 +15,17 @@ def _order(number: int, **more: object) -> dict[str, Any]:
     return {"order_no": f"EXAMPLE-{number}", "amount_minor": 1999, "currency": "CNY", "timeout_seconds": 1800, **more}
 
 
+def _payment(number: int, amount_minor: int = 1999, **more: object) -> dict[str, Any]:
+    return {**more, "payment_id": f"EXAMPLE-PAYMENT-{number}", "amount_minor": amount_minor, "currency": "CNY"}
+
+
 _ORDER = "/orders/{order_no}"
 TIMER_NAME = "group_buy"
 
 # By path below /api/v1.
 EXAMPLES = {
     "/orders": Example(_order(1, metadata={"email": "buyer@example.com"})),
-    "/orders/batch": Example({"orders": [_order(2, pay_on_delivery=True), _order(3)]}),
+    "/orders/batch": Example({"orders": [_order(2, pay_on_delivery=True), _order(3), _order(4)]}),
     _ORDER: Example(),
     f"{_ORDER}/ship": Example({"reason": "Handed to the carrier"}, "EXAMPLE-2"),
     f"{_ORDER}/confirm": Example({"reason": "The buyer signed for it"}, "EXAMPLE-2"),
@@ -34,7 +38,10 @@ EXAMPLES = {
     f"{_ORDER}/cancel": Example({"reason": "The buyer changed their mind"}, "EXAMPLE-3"),
     f"{_ORDER}/timers": Example({"name": TIMER_NAME, "timeout_seconds": 86400, "while_states": ["paid"]}),
     f"{_ORDER}/timers/{{name}}": Example(),
-    f"{_ORDER}/payments": Example({"payment_id": "EXAMPLE-PAYMENT-1", "amount_minor": 1999, "currency": "CNY"}),
+    f"{_ORDER}/payments": Example(_payment(1)),
+    "/payments/batch": Example(
+        {"payments": [_payment(2, 500, order_no="EXAMPLE-4"), _payment(3, 1499, order_no="EXAMPLE-4")]}
+    ),
     f"{_ORDER}/refunds": Example(
         {"refund_id": "EXAMPLE-REFUND-1", "payment_id": "EXAMPLE-PAYMENT-1", "amount_minor": 500, "currency": "CNY"}
     ),

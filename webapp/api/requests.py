@@ -14,6 +14,7 @@ from werkzeug.routing import BaseConverter
 
 from closeout.errors import Invalid, Refusal
 from closeout.money import MAX_MINOR, currency_code
+from closeout.movements import Kind, Movement
 from closeout.names import MAX_LENGTH, MAX_REFERENCE_LENGTH, checked_name
 from closeout.orders.attempts import MAX_ATTEMPTS, NewAttempt
 from closeout.orders.creation import NewOrder
@@ -224,6 +225,18 @@ class PaymentIn(Body):
     currency: Currency
     paid_at: Instant | None = None
     account: Name | None = None
+
+    def as_movement(self, order_no: str) -> Movement:
+        ids = (self.payment_id,)
+        return Movement(Kind.PAYMENT, ids, self.amount_minor, self.currency, order_no, self.paid_at, self.account)
+
+
+class BatchPaymentIn(PaymentIn):
+    order_no: Name
+
+
+class PaymentBatchIn(Body):
+    payments: Annotated[list[BatchPaymentIn], Field(max_length=BATCH, fail_fast=True)]
 
 
 class RefundIn(Body):

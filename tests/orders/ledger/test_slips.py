@@ -7,8 +7,8 @@ import pytest
 from closeout.movements import Kind, Movement
 from closeout.orders.actions import audit_entry, close_now
 from closeout.orders.creation import NewOrder, create_orders
+from closeout.orders.intake import report_all
 from closeout.orders.model import orders_by_number
-from closeout.orders.payments import report_all
 from closeout.statements import ReadingOptions
 from closeout.store.tables.orders import CloseReason
 from tests.support.bills import write_wechat

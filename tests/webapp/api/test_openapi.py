@@ -96,7 +96,7 @@ def test_every_body_has_an_example_and_they_all_succeed_from_top_to_bottom(world
         assert body or method != "post", path
         answer = world.api.open(path, method=method.upper(), json=body)
         assert answer.status_code in (200, 201), (path, answer.json)
-    assert [world.state(f"EXAMPLE-{number}") for number in (1, 2, 3)] == ["paid", "completed", "closed"]
+    assert [world.state(f"EXAMPLE-{number}") for number in (1, 2, 3, 4)] == ["paid", "completed", "closed", "paid"]
 
 
 def test_the_webhooks_example_is_what_the_first_example_order_sends(make_world, receiver, clock):
