@@ -245,6 +245,46 @@ def test_a_credit_in_another_currency_differs_and_is_never_added_up(desk):
     assert (desk.arrivals(), desk.only_case().params["cause"]) == ({"po_1": ("differs", None)}, "other_currency")
 
 
+def test_a_plain_table_of_the_bank_names_a_payout_or_an_order_in_its_text(desk):
+    desk.sell_and_pay_out()
+    for order_no in ("B100", "B200"):
+        desk.place(order_no)
+    table = (
+        "order_no,payment_id,amount,currency,paid_at,text\n"
+        ",b1,220.47,CNY,2026-03-04,CARDS po_1\n"
+        ",b2,10.00,CNY,2026-03-04,Thanks for B100\n"
+        "B200,b3,10.00,CNY,2026-03-04,Same as B100\n"
+    )
+    desk.reconcile(desk.table(table), account="bank")
+    assert desk.arrivals() == {"po_1": ("differs", 22_047)}
+    assert [[row.reference for row in desk.money(one)] for one in ("B100", "B200")] == [["b2"], ["b3"]]
+
+
+@pytest.mark.parametrize(
+    ("statement", "amount"),
+    [
+        (
+            "Date,Time,TimeZone,Type,Status,Currency,Gross,Fee,Net,Transaction ID,Invoice Number\n"
+            "03/13/2026,01:00:00,PDT,General Withdrawal,Completed,CNY,-60.00,-0.90,-60.90,5AA11111AA111111A,\n",
+            "60.00",
+        ),
+        (
+            "#支付宝账务明细查询\n"
+            "账务流水号,业务流水号,商户订单号,商品名称,发生时间,对方账号,收入金额（+元）,支出金额（-元）,账户余额（元）,"
+            "交易渠道,业务类型,备注\n"
+            "3005,20260313200040011100000001,,,2026-03-13 15:00:00,,0.00,-600.00,95.80,支付宝,提现,\n"
+            "#支出合计：1笔，共-600.00元\n#收入合计：0笔，共0.00元\n",
+            "600.00",
+        ),
+    ],
+    ids=["paypal", "alipay"],
+)
+def test_a_withdrawal_from_a_wallet_arrives_at_the_bank(desk, statement, amount):
+    desk.reconcile(desk.table(statement), account="cards")
+    desk.from_bank(rent(1), credit("TRANSFER", amount, day=14), rent(25))
+    assert (list(desk.arrivals().values()), desk.owed()) == ([("arrived", int(amount.replace(".", "")))], [])
+
+
 def test_a_failed_payout_is_not_missing_and_its_second_try_gets_the_credit(desk):
     export = (
         "id,Amount,Created (UTC),Currency,Arrival Date (UTC),Status\n"
@@ -255,6 +295,8 @@ def test_a_failed_payout_is_not_missing_and_its_second_try_gets_the_credit(desk)
     desk.from_bank(rent(1), credit(), rent(20))
     assert (desk.arrivals(), desk.owed()) == ({"po_1": ("returned", None), "po_2": ARRIVED}, [])
     assert [one["payout_id"] for one in desk.api.get("/api/v1/payouts").json["payouts"]] == ["po_2"]
+    (returned,) = desk.api.get("/api/v1/payouts?status=returned").json["payouts"]
+    assert (returned["payout_id"], returned["status"]) == ("po_1", "returned")
 
 
 def test_stripes_payout_report_gives_a_payout_the_sum_of_its_lines(desk):

@@ -188,6 +188,14 @@ def test_stripes_payout_report_gives_the_lines_of_each_payout(read):
     assert statement.lines[2].settlement.own_id == "po_1"
 
 
+def test_a_fee_in_stripes_payments_export_includes_its_tax(read):
+    statement = read(
+        "id,Created date (UTC),Amount,Currency,Fee,Taxes On Fee\n"
+        f"ch_1,{AT},100.00,aud,3.45,0.35\nch_2,{AT},100.00,aud,3.80,\n"
+    )
+    assert fees(statement) == [380, 380]
+
+
 def test_stripes_payments_export_converts_refunds_and_disputes_with_their_payment(read):
     statement = read(
         "id,Created date (UTC),Amount,Amount Refunded,Currency,Converted Amount,Converted Amount Refunded,"

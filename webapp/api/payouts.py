@@ -15,7 +15,7 @@ from webapp.services import store
 
 bp = APIBlueprint("payouts", __name__, tag="Payouts")
 
-Status = Literal["in_transit", "arrived", "differs", "missing"]
+Status = Literal["in_transit", "arrived", "differs", "missing", "returned"]
 
 
 class PayoutQuery(PageQuery):
@@ -46,10 +46,12 @@ class PayoutPage(BaseModel):
 def list_payouts(query: PayoutQuery) -> Response:
     """List payouts, in the order in which they were imported
 
-    A payout that failed or came back is left out, unless the bank still has money for it.
+    Payouts that failed or came back are listed only by `status=returned`.
     """
     which = PayoutFilter(account=query.account, status=query.status, payout_id=query.payout_id)
-    conditions = (*which.conditions(), payouts.c.status != PayoutStatus.RETURNED.value, payouts.c.id > query.after_id)
+    conditions = [*which.conditions(), payouts.c.id > query.after_id]
+    if query.status is None:  # their money is in a later payout, so a sum of the list would count it twice
+        conditions.append(payouts.c.status != PayoutStatus.RETURNED.value)
     with store().read() as tx:
         found = find_payouts(tx, *conditions, limit=query.limit + 1)
     listed = [answers.document(Payout, payout) for payout in found[: query.limit]]

@@ -29,6 +29,7 @@ PLAIN = Layout(
         "type": "type",
         "fee": "fee|手续费",
         "payout_id": "payout_id",
+        "remark": "text",  # as the field `text`, it would make the table a bank's
         "status": words.STATUS_HEADERS,
         "direction": words.DIRECTION_HEADERS,
         "refunded": words.REFUNDED_HEADERS,
@@ -46,7 +47,7 @@ PLAIN = Layout(
 BANK = Layout(
     "bank's table",
     {
-        **PLAIN.columns,
+        **{field: headers for field, headers in PLAIN.columns.items() if field != "remark"},
         "text": words.TEXT_HEADERS,
         "payer": words.PAYER_HEADERS,
         "payee": words.PAYEE_HEADERS,
@@ -138,6 +139,7 @@ def _column_reader(table: Table, rows: TableRows) -> Callable[[Batch], Columns |
     orders_of, ids_of = columns.names(table, "order_no", max_length=MAX_TEXT_LENGTH), columns.names(table, "payment_id")
     currencies_of = columns.repeating(table, "currency", rows.currency_of)
     amounts_of = columns.amounts(table, "amount")
+    has_remarks = table.has("remark")
     rare = [table.position(field) for field in ("direction", "refunded") if table.has(field)]
 
     def read(batch: Batch) -> Columns | None:
@@ -149,6 +151,8 @@ def _column_reader(table: Table, rows: TableRows) -> Callable[[Batch], Columns |
             named = _meanings(batch, rows), orders_of(batch), ids
             settlements = rows.settlements.of_batch(batch, amounts, currencies)
         except Refusal:  # the row at fault may be a fee or a footer, which refuses nothing
+            return None
+        if has_remarks and not all(named[1]):
             return None
         possible = {at_ms for at_ms in instants if not at_ms % QUARTER_HOUR_MS}
         dates = frozenset(at_ms for at_ms in possible if is_midnight(at_ms, table.options.zone))

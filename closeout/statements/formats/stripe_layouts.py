@@ -52,6 +52,7 @@ PAYMENTS = Layout(
         "captured": "Captured",
         "state": "Status",
         "fee": "Fee",
+        "fee_tax": "Taxes On Fee",
         "converted": "Converted Amount",
         "converted_refunded": "Converted Amount Refunded",
         "converted_currency": "Converted Currency",

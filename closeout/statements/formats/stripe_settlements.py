@@ -116,7 +116,9 @@ class ExportedPayments:
         self._currency_of = columns.currency(table, "converted_currency") if table.has("converted_currency") else None
         self._converted_cell, self._converted_of = columns.text(table, "converted"), columns.amount(table, "converted")
         self._refunded_of = columns.amount(table, "converted_refunded", required=False)
-        self._fee_of, self._payout_of = Fees(table, "fee").read, columns.name(table, "payout_id", free_text=True)
+        # Stripe's other files state the fee with its tax, which leaves the balance too.
+        self._fee_of = Fees(table, "fee", "fee_tax").read
+        self._payout_of = columns.name(table, "payout_id", free_text=True)
 
     def payment(self, row: Row, line: Line) -> Line:
         currency, gross = line.currency, line.amount_minor

@@ -66,6 +66,7 @@ class TableRows:
         self._type_of = _TYPES.column(table, "type") if table.has("type") else lambda _: PAYMENT
         self._status_of, self._direction_of = columns.text(table, "status"), columns.text(table, "direction")
         self._payer_of, self._payee_of = columns.text(table, "payer"), columns.text(table, "payee")
+        self._remark_of = (lambda _: "") if "text" in table.options.without else columns.text(table, "remark")
         self._is_unsigned = False  # a row has shown that the file writes its debits without a minus sign
         self._said = {plain_spelling(word): meaning for word, meaning in table.options.types.items()}
         self._yes, self._no = yes_or_no(table.header.cells[table.position("status")] if table.has("status") else "")
@@ -186,7 +187,9 @@ class TableRows:
         if not (self.is_bank or direction):
             line = Line(table.line, meaning.kind, order_no, (its_id,), (), amount, currency, at_ms)
             payer = readable(self._payer_of(row), MAX_PAYER)
-            return self.completed(line._replace(raw_type=meaning.raw_type, date_only=date_only, payer=payer))
+            text = "" if order_no else readable(self._remark_of(row), MAX_LINE_TEXT)
+            line = line._replace(raw_type=meaning.raw_type, date_only=date_only, payer=payer, text=text)
+            return self.completed(line)
         way = plain_spelling(direction)
         said = self._said.get(way) if way else None
         if way in words.DEBITS or direction == "-":
@@ -196,7 +199,7 @@ class TableRows:
         elif amount > 0 and way and not said and way not in words.CREDITS and meaning == PAYMENT:
             meaning = Meaning(None, printable(direction), True)
         party = (self._payee_of(row) if amount < 0 else "") or self._payer_of(row)
-        text = self._text_of(row) or order_no or ""
+        text = self._text_of(row) or order_no or self._remark_of(row)
         line = self._entries.line(table.line, amount, currency, at_ms, text, party, date_only=date_only)
         line = line._replace(order_no=order_no, ids=(its_id,) if its_id else line.ids)
         if meaning == PAYMENT:
