@@ -23,6 +23,7 @@ _REDIS_SCHEMES = ("redis://", "rediss://", "unix://", "redis+sentinel://", "redi
 class Settings(Section):
     home: Path
     database_url: Secret | None = None
+    database_connections: int = Field(default=4, ge=1, le=64)  # to PostgreSQL, for short work in each process
     redis_url: Secret | None = None
     backends: TextList = ("rq", "scan")
     timezone: Zone = ZoneInfo("UTC")

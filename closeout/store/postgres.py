@@ -12,6 +12,7 @@ from sqlalchemy import URL, Connection, Table, create_engine, event, func, selec
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from closeout.errors import Invalid
+from closeout.store.pool import QueueingPool
 from closeout.store.prepared import NEW_CURSOR, run_sql
 
 # Names share this many advisory locks, so that batches cannot fill the server's lock table.
@@ -41,15 +42,14 @@ _WRITERS = text(
 class Postgres:
     path = None
 
-    def __init__(self, url: URL) -> None:
+    def __init__(self, url: URL, connections: int) -> None:
         defaults = {name: value for name, value in _CONNECTION.items() if name not in url.query}
         try:
             self.engine = create_engine(
                 url.set(drivername="postgresql+psycopg"),
                 connect_args={"autocommit": True, "client_encoding": "utf8", **defaults},
-                pool_size=12,
-                max_overflow=8,
-                pool_use_lifo=True,
+                poolclass=QueueingPool,
+                pool_size=connections,
                 pool_pre_ping=True,
                 pool_reset_on_return=None,  # closing a Connection has ended its transaction already
                 hide_parameters=True,

@@ -114,7 +114,7 @@ def _database_of(settings: Settings) -> Database:
     except (exc.ArgumentError, ValueError):
         url = None
     if url and url.get_backend_name() in ("postgresql", "postgres"):
-        return Postgres(url)
+        return Postgres(url, settings.database_connections)
     if url and url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
         return Sqlite(Path(url.database).absolute())
     raise Invalid(
