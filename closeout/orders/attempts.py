@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Select, exists, select
+from sqlalchemy import BigInteger, ColumnElement, Select, exists, func, select, type_coerce
 
 from closeout.errors import Conflict
 from closeout.gateways import trade_of
@@ -32,6 +32,9 @@ _NO_FAILURES = dict.fromkeys(("waiting_since", "failed_since", "step", "cause", 
 # Conditions on `orders`. An order that was shipped unpaid still takes payments, as a pending one does.
 AWAITS_COLLECTION = orders.c.collect_by.is_not(None) & (orders.c.state != State.CLOSED.value)
 TAKES_PAYMENT = (orders.c.state == State.PENDING.value) | AWAITS_COLLECTION
+# For attempts that are found by a key. Given IS NOT NULL, the planner would walk the queue's index, which
+# its statistics show as empty just when a burst has filled it.
+IS_QUEUED = func.coalesce(type_coerce(attempts.c.next_at, BigInteger), -1) >= 0
 _other = attempts.alias("other")
 _SHARED_REFERENCES = Prepared(
     select(attempts.c.reference)
@@ -212,7 +215,7 @@ def unqueue_attempts(tx: Tx, order_ids: Collection[int]) -> None:
     if order_ids:
         may_be_paid = TAKES_PAYMENT & orders.c.wait.is_distinct_from(Wait.FORCING.value)
         left_alone = exists().where(orders.c.id == attempts.c.order_id, may_be_paid | orders.c.watched)
-        queued = attempts.update().where(among(attempts.c.order_id, order_ids), attempts.c.next_at.is_not(None))
+        queued = attempts.update().where(among(attempts.c.order_id, order_ids), IS_QUEUED)
         tx.conn.execute(queued.where(left_alone).values(next_at=None, lease=None, **_NO_FAILURES))
 
 

@@ -9,7 +9,7 @@ from closeout.errors import Unavailable
 from closeout.gateways.causes import REFUND_UNREPORTED, Unsure
 from closeout.gateways.protocol import Answer, TradeState
 from closeout.movements import Kind, Route
-from closeout.orders.attempts import note_paid
+from closeout.orders.attempts import IS_QUEUED, note_paid
 from closeout.orders.cases import CaseKind, NewCase, open_cases_once
 from closeout.orders.collection import stop_awaiting_capture
 from closeout.orders.evaluation import evaluate_orders
@@ -174,7 +174,7 @@ def _ready_to_close(tx: Tx, closing: Collection[Order]) -> list[int]:
     query = query.where(
         among(attempts.c.order_id, [order.id for order in closing]),
         attempts.c.status == AttemptStatus.OPEN.value,
-        attempts.c.next_at.is_not(None),
+        IS_QUEUED,
     )
     waits = {
         order_id: Wait.GATEWAY if waiting and not failing else Wait.ASKING
@@ -192,7 +192,7 @@ def _end_forced(tx: Tx, forced: Collection[Order]) -> Outcome:
     unanswered = select(attempts.c.order_id).where(
         among(attempts.c.order_id, [order.id for order in forced]),
         attempts.c.status == AttemptStatus.OPEN.value,
-        attempts.c.next_at.is_not(None),
+        IS_QUEUED,
         attempts.c.waiting_since.is_(None) | attempts.c.failed_since.is_not(None),
     )
     waiting = set(tx.conn.scalars(unanswered))

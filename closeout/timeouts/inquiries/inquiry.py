@@ -24,6 +24,8 @@ from closeout.timeouts.inquiries.queue import CLOSING, ClaimedAttempt
 
 logger = logging.getLogger(__name__)
 
+CALLS_PER_CLOSE = 2  # a query and a shut
+
 
 @dataclass(slots=True)
 class Inquiry:

@@ -3,17 +3,19 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, exists, func, select, true
 
 from closeout.gateways.protocol import OrderTerms
-from closeout.orders.attempts import TAKES_PAYMENT, Sharer, orders_by_reference
+from closeout.orders.attempts import IS_QUEUED, TAKES_PAYMENT, Sharer, orders_by_reference
 from closeout.orders.instalments import payable_amounts
 from closeout.orders.pauses import pauses_in_force
 from closeout.store import Tx
 from closeout.store.leases import Lease, new_holder
-from closeout.store.sql import among, any_row
+from closeout.store.prepared import Prepared
+from closeout.store.sql import among, among_ids, any_row
 from closeout.store.tables.orders import State, Wait, attempts, orders
 from closeout.timeouts.backlog import in_pause_scopes
 
@@ -105,7 +107,7 @@ def queued_accounts(tx: Tx) -> Iterator[str]:
 def anything_ready(tx: Tx, account: str, scope: Scope) -> bool:
     """Return whether the account has an attempt to claim. This is cheap, and takes no write lock."""
     ready = select(attempts.c.id).where(attempts.c.next_at <= tx.now, *_within(tx, account, scope))
-    return tx.conn.scalar(ready.limit(1)) is not None
+    return tx.conn.scalar(ready.order_by(attempts.c.next_at).limit(1)) is not None
 
 
 def anything_leased(tx: Tx, order_ids: Collection[int]) -> bool:
@@ -121,7 +123,8 @@ def claim(tx: Tx, account: str, limit: int, scope: Scope) -> list[ClaimedAttempt
     claimed = among(attempts.c.id, [*ids, *others])
     own = (attempts.c[name] for name in ClaimedAttempt._fields if name in attempts.c)
     forced = orders.c.wait.is_not_distinct_from(Wait.FORCING.value)
-    of_order = (orders.c.order_no, orders.c.state, _SUPERSEDED, _blocked(tx), forced, _IS_SHARED, KEPT_OPEN, _HAS_TIME)
+    blocked = _blocked(_paused_scopes(tx))
+    of_order = (orders.c.order_no, orders.c.state, _SUPERSEDED, blocked, forced, _IS_SHARED, KEPT_OPEN, _HAS_TIME)
     query = select(*own, *of_order, *_TERMS).select_from(_WITH_ORDERS).where(claimed)
     rows = tx.conn.execute(query.order_by(attempts.c.id))
     questions = [
@@ -140,7 +143,7 @@ def _queued_with(tx: Tx, ids: Collection[int]) -> list[int]:
     """Lock the other queued attempts of these attempts' trades, due or not, so that one call answers for them all."""
     same_trade = (_own.c.trade == attempts.c.trade) & (_own.c.account == attempts.c.account)
     query = select(attempts.c.id).join_from(_own, attempts, same_trade & (_own.c.id != attempts.c.id))
-    free = attempts.c.next_at.is_not(None) & (attempts.c.lease.is_(None) | (attempts.c.next_at <= tx.now))
+    free = IS_QUEUED & (attempts.c.lease.is_(None) | LEASE.is_free(tx))
     return list(
         tx.conn.scalars(query.where(among(_own.c.id, ids), free).with_for_update(of=attempts, skip_locked=True))
     )
@@ -179,31 +182,37 @@ def still_ours(tx: Tx, questions: Collection[ClaimedAttempt]) -> set[int]:
     return {one.id for one in questions if leases.get(one.id) == one.lease}
 
 
-def is_to_be_shut(tx: Tx, question: ClaimedAttempt) -> bool:
-    """Check again that the attempt should be shut, which cannot be undone.
+def to_be_shut(tx: Tx, attempt_ids: Collection[int]) -> set[tuple[int, str]]:
+    """Return the id and the lease of each of these attempts that should still be shut, which cannot be undone.
 
-    The order may have been held, extended, reopened or paused during the query.
+    An order may have been held, extended, reopened or paused during the query.
     """
-    wanted = ~orders.c.watched & ~_HAS_TIME
-    ours = (attempts.c.id == question.id) & LEASE.held_by(question.lease)
-    blocked = _blocked(tx)
-    forbidden = blocked | _any_sharer(_HAS_TIME | blocked)
-    row = tx.conn.execute(select(forbidden).select_from(_WITH_ORDERS).where(ours, wanted)).first()
-    return row is not None and not row[0]
+    rows = _shut_check(_paused_scopes(tx)).run(tx.conn, ids=attempt_ids)
+    return {(attempt_id, lease) for attempt_id, lease, is_forbidden in rows if not is_forbidden}
 
 
-def _blocked(tx: Tx) -> ColumnElement[bool]:
-    paused = in_pause_scopes(*(pause.scope for pause in pauses_in_force(tx)))
+@lru_cache(maxsize=8)
+def _shut_check(paused_scopes: tuple[str, ...]) -> Prepared:
+    blocked = _blocked(paused_scopes)
+    forbidden = orders.c.watched | _HAS_TIME | blocked | _any_sharer(_HAS_TIME | blocked)
+    query = select(attempts.c.id, attempts.c.lease, forbidden.label("forbidden")).select_from(_WITH_ORDERS)
+    return Prepared(query.where(among_ids(attempts.c.id, "ids")))
+
+
+def _paused_scopes(tx: Tx) -> tuple[str, ...]:
+    return tuple(pause.scope for pause in pauses_in_force(tx))
+
+
+def _blocked(paused_scopes: Collection[str]) -> ColumnElement[bool]:
     timing_out = (orders.c.state == State.PENDING.value) & orders.c.wait.is_distinct_from(Wait.FORCING.value)
-    return timing_out & (orders.c.braked_by.is_not(None) | paused)
+    return timing_out & (orders.c.braked_by.is_not(None) | in_pause_scopes(*paused_scopes))
 
 
 def _within(tx: Tx, account: str, scope: Scope) -> Iterator[ColumnElement[bool]]:
     yield attempts.c.account == account
     same_trade = (_theirs.c.trade == attempts.c.trade) & (_theirs.c.account == attempts.c.account)
-    yield ~exists().where(
-        same_trade, _theirs.c.lease.is_not(None), _theirs.c.next_at > tx.now
-    )  # a worker has the trade
+    theirs = replace(LEASE, time=_theirs.c.next_at)
+    yield ~exists().where(same_trade, _theirs.c.lease.is_not(None), ~theirs.is_free(tx))  # a worker has the trade
     if scope.due_by:
         yield (attempts.c.next_at <= scope.due_by) | attempts.c.lease.is_not(None)
     if scope.order_ids is not None:

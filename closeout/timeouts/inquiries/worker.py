@@ -1,7 +1,8 @@
 """The inquiry worker, with a thread pool per account. The threads call gateways; only `step` writes the results."""
 
+import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from concurrent import futures
 from typing import Self
@@ -12,15 +13,46 @@ from closeout.store import Store, Tx
 from closeout.timeouts.closing import Outcome
 from closeout.timeouts.inquiries import early, queue
 from closeout.timeouts.inquiries.answers import record_inquiries
-from closeout.timeouts.inquiries.inquiry import Inquiry, inquire
+from closeout.timeouts.inquiries.inquiry import CALLS_PER_CLOSE, Inquiry, inquire
 from closeout.timeouts.inquiries.money import GATEWAY
 from closeout.timeouts.inquiries.queue import ClaimedAttempt, Scope
 
 MAX_IN_FLIGHT = 200
 _GATHER_SECONDS = 0.05
+_GATHER_IN_A_BURST_SECONDS = 0.5
+_TRADES_PER_THREAD = 3  # with fewer in hand, a thread may run dry while a batch is recorded and the next is claimed
 _RENEW_SECONDS = queue.LEASE.duration.total_seconds() / 4
 _LOOK_FOR_STRAYS_SECONDS = 30
 _UNLIMITED = Scope()
+
+
+class _ShutCheck:
+    """The last check before a shut. Threads that ask at the same time share one query and one connection."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: deque[tuple[ClaimedAttempt, futures.Future[bool]]] = deque()
+        self._reading = threading.Lock()
+
+    def may_shut(self, question: ClaimedAttempt) -> bool:
+        """Return whether to shut the attempt, by a query that starts after this call does."""
+        verdict = futures.Future[bool]()
+        self._waiting.append((question, verdict))
+        with self._reading:
+            if not verdict.done():
+                self._check([self._waiting.popleft() for _ in range(len(self._waiting))])
+        return verdict.result()
+
+    def _check(self, group: Sequence[tuple[ClaimedAttempt, futures.Future[bool]]]) -> None:
+        try:
+            with self._store.read() as tx:
+                allowed = queue.to_be_shut(tx, [question.id for question, _ in group])
+        except Exception as error:
+            for _, verdict in group:
+                verdict.set_exception(error)
+        else:
+            for question, verdict in group:
+                verdict.set_result((question.id, question.lease) in allowed)
 
 
 class _Lane:
@@ -33,23 +65,29 @@ class _Lane:
         self._store = store
         self._gateway = open_gateway(store.settings, name) if store.settings.has_gateway(name) else None
         self._threads = futures.ThreadPoolExecutor(self.account.pool_size, f"gateway-{name}")
+        self._may_shut = _ShutCheck(store).may_shut
+        self._recorded_at = 0.0
 
     @property
     def room(self) -> int:
         """Return how many more trades to claim: enough to keep the pool busy, leaving the rest to other workers."""
-        enough = 2 * self.account.pool_size + int(self.account.requests_per_second * _GATHER_SECONDS)
+        in_one_batch = int(self.account.requests_per_second / CALLS_PER_CLOSE * _GATHER_IN_A_BURST_SECONDS)
+        enough = _TRADES_PER_THREAD * self.account.pool_size + in_one_batch
         return min(enough, MAX_IN_FLIGHT) - len(self.in_flight)
 
-    def start(self, questions: Sequence[ClaimedAttempt]) -> None:
-        def may_shut(question: ClaimedAttempt) -> bool:
-            with self._store.read() as tx:
-                return queue.is_to_be_shut(tx, question)
+    @property
+    def is_gathering(self) -> bool:
+        """Whether to let more answers arrive first. While the threads have work in hand, larger batches cost less."""
+        unanswered = sum(not future.done() for future in self.in_flight)
+        is_recent = time.monotonic() - self._recorded_at < _GATHER_IN_A_BURST_SECONDS
+        return is_recent and unanswered > _TRADES_PER_THREAD * self.account.pool_size
 
+    def start(self, questions: Sequence[ClaimedAttempt]) -> None:
         by_trade = defaultdict(list)
         for question in questions:
             by_trade[question.trade].append(question)
         for alike in by_trade.values():
-            future = self._threads.submit(inquire, self._gateway, alike, self.account.shut_min_age, may_shut)
+            future = self._threads.submit(inquire, self._gateway, alike, self.account.shut_min_age, self._may_shut)
             self.in_flight[future] = alike
 
     def record_finished(self) -> Outcome:
@@ -59,6 +97,7 @@ class _Lane:
             del self.in_flight[future]
         if not done:
             return Outcome()
+        self._recorded_at = time.monotonic()
         return record_inquiries(
             self._store, self.name, self.account, [one for future in done for one in future.result()]
         )
@@ -122,7 +161,8 @@ class InquiryWorker:
         futures.wait(self._in_flight(), _GATHER_SECONDS)
         outcome = Outcome()
         for lane in self._lanes.values():
-            outcome.add(lane.record_finished())
+            if not lane.is_gathering:
+                outcome.add(lane.record_finished())
         self._renew()
         for lane, early_queries in self._lanes_to_fill():
             with self._store.write(GATEWAY) as tx:
