@@ -22,6 +22,7 @@ from closeout.store.sql import any_row
 from closeout.store.tables.cases import cases
 from closeout.store.tables.orders import orders
 from closeout.timeouts.failures import CLOSES, OTHERS, failing_order_ids
+from closeout.timeouts.inquiries.progress import Burst, current_burst
 from closeout.timers.arming import missing_redis
 from closeout.timers.backends import BackendStatus, backend_statuses
 from closeout.timers.heartbeats import role_statuses
@@ -57,6 +58,7 @@ class Dashboard:
     longest_overdue: timedelta
     longest_past_grace: timedelta
     is_all_on_time: bool  # no tracked order is past its deadline, not even one that is set apart
+    burst: Burst | None
     failed_closes: int
     other_failures: int
     undelivered: Undelivered
@@ -93,6 +95,7 @@ def read_dashboard(tx: Tx) -> Dashboard:
         is_all_on_time=not tx.conn.scalar(
             select(any_row(orders.c.deadline, orders.c.deadline <= tx.now, ~is_untracked(tx)))
         ),
+        burst=current_burst(tx),
         failed_closes=capped_count(tx, failing_order_ids(CLOSES)),
         other_failures=capped_count(tx, failing_order_ids(OTHERS)),
         undelivered=undelivered(tx),

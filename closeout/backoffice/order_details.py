@@ -34,6 +34,7 @@ from closeout.store.tables.orders import State, attempts, delivery_log, events
 from closeout.store.tables.reconcile import statements
 from closeout.timeouts.closing import gateway_unanswered
 from closeout.timeouts.failures import Failure, FailureFilter, list_failures
+from closeout.timeouts.inquiries.progress import AccountProgress, progress_for_order
 
 MOST_ROWS = 300
 _ANSWERS = {
@@ -150,6 +151,7 @@ class OrderDetails:
     failing_event_type: str | None
     open_cases: list[Case]
     gateway_unanswered: bool
+    gateway_queues: list[AccountProgress]
     reopens_unpaid: bool
 
 
@@ -172,6 +174,7 @@ def read_order_details(tx: Tx, reader: Reader, order_no: str) -> OrderDetails:
         failing_event_type=delivery.document["type"] if (delivery := failing_delivery(tx, order.id)) else None,
         open_cases=[case for case in cases_of_orders(tx, [order_no]) if case.resolved_at is None],
         gateway_unanswered=gateway_unanswered(tx, order),
+        gateway_queues=progress_for_order(tx, order.id) if order.wait else [],
         reopens_unpaid=order.state == State.CLOSED and needs_new_deadline(tx, order),
     )
 

@@ -25,6 +25,7 @@ from closeout.store.sql import among
 from closeout.store.tables.cases import cases
 from closeout.store.tables.orders import State, Wait, attempts, orders
 from closeout.timeouts.backlog import in_backlog, in_pause_scopes
+from closeout.timeouts.inquiries.progress import AWAITS_ITS_TURN
 
 MAX_SCANNED_ROWS = 50_000
 _PAST_EVERY_ID = 2**62
@@ -40,7 +41,7 @@ WAIT_VIEWS = {
 }
 _STATE_VIEWS = ("pending", "overdue", "paid", "shipped", "completed", "closed")
 # After these come the views that only another page's figure opens.
-VIEWS = (*_STATE_VIEWS, *WAIT_VIEWS, "untracked", "saved", "backlog", "shop_overdue")
+VIEWS = (*_STATE_VIEWS, *WAIT_VIEWS, "untracked", "queued", "saved", "backlog", "shop_overdue")
 _BY_DEADLINE = ("overdue", "untracked", "backlog", "shop_overdue")
 
 
@@ -68,6 +69,8 @@ class OrderFilter:
                 return [in_backlog(tx, self.pause)]
             case "shop_overdue":
                 return [overdue_in_the_shop(tx)]
+            case "queued":
+                return [AWAITS_ITS_TURN]
             case "saved":
                 return [IS_SAVED]
             case view if view in WAIT_VIEWS:

@@ -24,6 +24,7 @@ from closeout.orders.pauses import EVERYTHING
 from closeout.services.accounts import named_accounts
 from closeout.services.permissions import Permission
 from closeout.store.tables.orders import CloseReason
+from closeout.timeouts.inquiries.progress import current_burst
 from webapp.pages.shell import csv_response, inputs, page_blueprint, reader, requires, wants_csv
 from webapp.pages.shell.templating import PATH_STEPS, order_url
 from webapp.services import store
@@ -54,8 +55,10 @@ def index() -> ResponseReturnValue:
     with store().read() as tx:
         page, counts = page_of_orders(tx, which, inputs.text("cursor"), inputs.PAGE_SIZE), order_counts(tx)
         tabs, accounts, tried = tab_counts(tx, which, counts), named_accounts(tx), attempt_accounts(tx, page.orders)
+        burst = current_burst(tx) if which.view in (None, "pending", "overdue", "queued") else None
     return render_template(
         "orders/list.html",
+        burst=burst,
         page=page,
         tried=tried,
         tabs=tabs,
