@@ -19,6 +19,8 @@ from tests.support.servers import PostgresServer, RedisServer
 ROOT = Path(__file__).parents[1]
 QUEUES = ("rq-scheduler", "procrastinate", "dramatiq", "celery", "pgqueuer")
 ON_POSTGRES, ON_SQLITE = "burst, Closeout on PostgreSQL", "burst, Closeout on SQLite"
+# As for the peers, a burst ends with its last commit, whose time the server records.
+LAST_COMMIT = "SELECT date_part('epoch', max(pg_xact_commit_timestamp(xmin))) FROM orders WHERE order_no LIKE 'B0%'"
 # Closeout's row, a part of the titles of the rows that it is compared with, the figure, and how to pick their best.
 RATIOS = {
     "Burst to the fastest queue with batches of 1,000": (ON_POSTGRES, "batches", "closes/s", max),
@@ -45,7 +47,7 @@ def peer(postgres, name, workload, orders):
 
 
 def burst(postgres, size, *, in_company=False, **settings):
-    """Through the API and the default backends. The last commit is seen from outside, so up to 20 ms late."""
+    """Through the API and the default backends. On SQLite the last commit is seen up to 20 ms late."""
     with harness.installation(postgres, **settings) as shop:
         shop.up()
         deadline = math.ceil(time.time() + 5 + size / 4500)
@@ -54,7 +56,9 @@ def burst(postgres, size, *, in_company=False, **settings):
         harness.wait_until_armed(shop, deadline)
         time.sleep(max(0, deadline - 0.2 - time.time()))
         with harness.bystanders(shop, page) if in_company else nullcontext({}) as others:
-            ended = harness.wait_until_closed(shop, deadline)
+            ended = harness.wait_until_closed(shop, deadline, every_seconds=0.2 if postgres else 0.02)
+        if postgres:
+            ((ended,),) = harness.query(shop, LAST_COMMIT)
         lags = harness.lags_ms(shop, "B0")
         for table, closes in (("audit", "action"), ("events", "type")):
             assert harness.query(shop, f"SELECT count(*) FROM {table} WHERE {closes} = 'order.closed'")[0][0] >= size
@@ -133,7 +137,7 @@ def main(argv=None):
     )
     options = parser.parse_args(argv)
     work, runs = rows(options.size, options.per_order), defaultdict(list)
-    with PostgresServer(durable=True) as postgres:
+    with PostgresServer(durable=True, options=["track_commit_timestamp=on"]) as postgres:
         for _ in range(options.repeat):  # interleaved, so that noise falls on all alike
             for title in (title for title in work if re.search(options.only, title)):
                 runs[title].append(work[title](postgres))

@@ -1,7 +1,7 @@
 """One peer closes orders at their deadline: `run.py PEER WORKLOAD ORDERS` prints one line of JSON.
 
 The workload is `burst` (a job for each order), `batches` (a burst with a job for each 1,000) or `steady`.
-BENCH_PG, BENCH_REDIS and BENCH_SQLITE name empty databases.
+BENCH_PG, BENCH_REDIS and BENCH_SQLITE name empty databases. PostgreSQL must have track_commit_timestamp on.
 """
 
 import contextlib
@@ -126,7 +126,8 @@ def run(name, workload, n):
         drain(db, 150 + n / 100)
     result |= measure(db, n)
     if workload != "steady":
-        result["per_s"] = round(1000 * (n - result["unclosed"]) / result["max_ms"])
+        (seconds,) = db.conn.execute(f"SELECT {db.LAST_LAG} FROM orders WHERE id >= {FIRST}").fetchone()
+        result["per_s"] = round((n - result["unclosed"]) / seconds)
     print(json.dumps({"peer": name, "workload": workload, **result, "load": round(os.getloadavg()[0], 1)}))
 
 

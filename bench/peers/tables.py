@@ -75,6 +75,7 @@ async def run_job_async(pool, job):
 
 class Postgres:
     LAG = "extract(epoch FROM closed_at - deadline)::float8"
+    LAST_LAG = "date_part('epoch', max(pg_xact_commit_timestamp(xmin) - deadline))"  # needs track_commit_timestamp
 
     def __init__(self):
         self.conn = psycopg.connect(pg_url(), autocommit=True)
@@ -96,6 +97,7 @@ class Postgres:
 
 class SQLite:
     LAG = "closed_at - deadline"
+    LAST_LAG = f"max({LAG})"
 
     def __init__(self):
         self.conn = self.connect()
