@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from enum import StrEnum
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from closeout.clock import day_bounds
 from closeout.movements import Movement
@@ -142,3 +142,11 @@ class Gateway(Protocol):
 
     def close(self) -> None:
         """Close the pooled connections."""
+
+
+@runtime_checkable
+class ListsPayouts(Protocol):
+    """A gateway that serves a day's payouts in a file of their own."""
+
+    def download_payouts(self, day: date, into: Path) -> Download:
+        """Save a day's payouts, as `Gateway.download_statement` saves its trades."""

@@ -16,7 +16,7 @@ from sqlalchemy import func, select
 from closeout.clock import from_ms, to_ms
 from closeout.errors import Invalid, Refusal
 from closeout.gateways import open_gateway
-from closeout.gateways.protocol import Download, Gateway, Timetable
+from closeout.gateways.protocol import Download, Gateway, ListsPayouts, Timetable
 from closeout.reconcile.coverage import covered
 from closeout.reconcile.queue import Request, reconcile, record_refusal
 from closeout.reconcile.runs import RECONCILE, Run, Trigger
@@ -119,10 +119,18 @@ def _fetch_day(store: Store, account: str, gateway: Gateway, timetable: Timetabl
     with TemporaryDirectory(prefix=".fetch-", dir=store.settings.home) as folder:
         path, name = Path(folder) / "statement", f"{account}-{day}"
         outcome = gateway.download_statement(day, path, now=store.now())
-        if outcome == Download.SAVED:
+        saved = {path: name} if outcome == Download.SAVED else {}
+        is_followed = store.settings.accounts[account].pays_out_to is not None
+        if is_followed and outcome != Download.NOT_READY and isinstance(gateway, ListsPayouts):
+            of_payouts = gateway.download_payouts(day, path := Path(folder) / "payouts")
+            if of_payouts == Download.NOT_READY:  # once the day is covered, it is never fetched again
+                return of_payouts
+            if of_payouts == Download.SAVED:
+                saved[path] = f"{name}-payouts"
+        if saved:
             options = ReadingOptions(timezone=UTC if timetable.zone is UTC else None)
-            request = Request(Trigger.FETCH, [path], [name + timetable.suffix], account, day, options)
-            reconcile(store, request, RECONCILE)
+            names = [one + timetable.suffix for one in saved.values()]
+            reconcile(store, Request(Trigger.FETCH, list(saved), names, account, day, options), RECONCILE)
     if outcome == Download.NO_TRADES:
         start, end = map(to_ms, timetable.covers(day))
         nothing = RunFile(name, sha256="", mapping={}, said_day=day.isoformat(), covers_ms=(start, end))

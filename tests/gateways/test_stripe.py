@@ -6,6 +6,8 @@ import pytest
 
 from closeout.errors import Invalid
 from closeout.reconcile.arrivals import fetch_statements
+from closeout.reconcile.coverage import covered
+from closeout.reconcile.payouts.model import find_payouts
 from tests.support.books import Books
 from tests.support.till import only
 
@@ -131,6 +133,25 @@ def test_the_fetched_report_is_read_by_the_accounts_metadata_keys(open_till, rem
     assert money(till) == ("paid", 1999, 1999, 0, [])
     (run,) = remote.runs.values()
     assert run["parameters"]["columns"][-2:] == ["payment_metadata[shop_ref]", "payment_metadata[store]"]
+
+
+@only("stripe")
+@pytest.mark.parametrize("has_trades", [True, False])
+def test_an_account_that_names_its_bank_fetches_the_days_payouts_too(open_till, remote, has_trades):
+    till, day = open_till({"main": remote}, {"pays_out_to": "default"}), date(2026, 3, 2)
+    remote.bills[day] = report(("19.99", "charge", "ch_1", "pi_1")).encode() if has_trades else None
+    remote.payout_reports[day] = (
+        b"payout_id,effective_at_utc,currency,gross,fee,net,reporting_category,payout_expected_arrival_date,"
+        b"payout_status,payout_reversed_at_utc,trace_id\n"
+        b"po_1,2026-03-02 00:00:00,cny,230.47,0.00,230.47,payout,2026-03-02 00:00:00,paid,,\n"
+    )
+    till.clock.advance(days=1, hours=6)
+    fetch_statements(till.world.store)
+    with till.world.store.read() as tx:
+        assert [(one.account, one.payout_id, one.amount_minor) for one in find_payouts(tx)] == [
+            ("main", "po_1", 23_047)
+        ]
+        assert [end - start for start, end in covered(tx)["main"]] == [86_400_000]
 
 
 @only("stripe")

@@ -32,7 +32,7 @@ from closeout.gateways.stripe.messages import (
     StripePage,
     StripeRefund,
 )
-from closeout.gateways.stripe.reports import download_report
+from closeout.gateways.stripe.reports import download_activity, download_payouts
 
 _INTENT_ID, _SESSION_ID = re.compile(r"pi_[\w-]+", re.ASCII), re.compile(r"cs_[\w-]+", re.ASCII)
 # How far behind Stripe says that its search can be.
@@ -123,7 +123,10 @@ class Stripe:
 
     def download_statement(self, day: date, into: Path, *, now: datetime) -> Download:
         keys = distinct(*self._rules.order_keys, *self._rules.required)
-        return download_report(self._api, *self.timetable.covers(day), keys, into)
+        return download_activity(self._api, *self.timetable.covers(day), keys, into)
+
+    def download_payouts(self, day: date, into: Path) -> Download:
+        return download_payouts(self._api, *self.timetable.covers(day), into)
 
     def close(self) -> None:
         self._api.client.close()

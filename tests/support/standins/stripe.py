@@ -56,6 +56,7 @@ class StripeStandIn(StandIn):
     def __init__(self):
         super().__init__()
         self.runs = {}
+        self.payout_reports = {}  # day: the file's bytes
 
     @property
     def settings(self):
@@ -296,7 +297,8 @@ class StripeStandIn(StandIn):
 
     def _report(self, run):
         day = datetime.fromtimestamp(run["parameters"]["interval_start"], UTC).date()
-        return self.bills.get(day) or ",".join(run["parameters"]["columns"]).encode() + b"\n"
+        files = self.payout_reports if run["report_type"].startswith("payouts.") else self.bills
+        return files.get(day) or ",".join(run["parameters"]["columns"]).encode() + b"\n"
 
 
 class CheckoutStandIn(StripeStandIn):
