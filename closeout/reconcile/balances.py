@@ -115,10 +115,12 @@ def changes(
     return union_all(*(query.where(is_its) for query in queries)).subquery("changes")
 
 
-def changes_of_transactions(ids: Collection[int]) -> Subquery:
-    """Return the change that each of these transactions made, if a statement lists it."""
-    listed = _listed_money().where(among(records.c.transaction_id, ids))
-    return union_all(listed, _refunds_in_totals().where(among(ledger.c.id, ids))).subquery("changes")
+def has_a_change() -> ColumnElement[bool]:
+    """Return a condition on a transaction's first row of `ledger`: `changes` lists it, in one period or another."""
+    its_lines = exists().where(records.c.transaction_id == ledger.c.id, is_a_line(records)).correlate(ledger)
+    is_listed = its_lines.where(exists().where(statements.c.id == records.c.statement_id, IS_IMPORTED))
+    has_a_total = exists().where(statements.c.id == ledger.c.in_total_of, IS_IMPORTED).correlate(ledger)
+    return is_listed | (has_a_total & (ledger.c.amount_minor > 0) & ~its_lines)
 
 
 def settlement_of(tx: Tx, transaction_id: int) -> tuple[str, Settlement] | None:

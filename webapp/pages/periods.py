@@ -1,14 +1,19 @@
 """One period's page: its newest report, what is still open, its sign-off, and the changes since."""
 
-from itertools import islice
-
 from flask import abort, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from closeout.backoffice.periods import Period
 from closeout.backoffice.reports import sections, signing
-from closeout.backoffice.reports.archive import get_report, newest_report, stored_rows
-from closeout.backoffice.reports.document import Document, balance_lines, open_items, result_lines, still_open
+from closeout.backoffice.reports.archive import get_report, newest_report
+from closeout.backoffice.reports.document import (
+    Document,
+    balance_lines,
+    first_open_cases,
+    open_items,
+    result_lines,
+    still_open,
+)
 from closeout.backoffice.reports.issuing import MAKE_REPORT, has_other_statements
 from closeout.backoffice.reports.sign_offs import sign_offs_of
 from closeout.clock import from_ms
@@ -21,7 +26,6 @@ from webapp.services import store
 bp = page_blueprint("periods")
 
 _CHANGES_SHOWN = 200
-_CASES_SHOWN = 20
 
 
 def period_of(slug: str) -> Period:
@@ -56,7 +60,7 @@ def show(slug: str) -> ResponseReturnValue:
         name_open=lambda left: open_items(document, left),
         standing=standing,
         signed=signed,
-        first_cases=lambda report: list(islice(stored_rows(store(), report.fingerprint, sections.CASES), _CASES_SHOWN)),
+        first_cases=lambda report: first_open_cases(store(), report),
         changes=standing and signing.first_changes(document, standing, _CHANGES_SHOWN),
         columns=sections.CHANGES.columns,
         from_ms=from_ms,

@@ -36,7 +36,7 @@ from closeout.store import Store, Tx
 from closeout.store.sql import join_sum, split_sum
 from closeout.store.tables.cases import cases
 from closeout.store.tables.ledger import ledger, records
-from closeout.store.tables.orders import orders
+from closeout.store.tables.orders import AttemptStatus, attempts, orders
 from closeout.store.tables.payouts import payouts
 from closeout.store.tables.reconcile import statement_totals
 
@@ -73,10 +73,20 @@ _KINDS: dict[Figure, tuple[Kind | BalanceKind, ...]] = {
 
 _WITH_UNLISTED = {Figure.TAKEN: Figure.SALES, Figure.REFUNDED: Figure.REFUNDS}
 
+_TRIED_AT = (
+    select(attempts.c.account)
+    .where(attempts.c.order_id == orders.c.id)
+    .order_by(case((attempts.c.status == AttemptStatus.PAID.value, 0), else_=1), attempts.c.id.desc())
+    .limit(1)
+    .correlate(orders)
+    .scalar_subquery()
+)
+# On `orders`: the account that it names, else that of its paid attempt, else that of its latest one. It may be null.
+ORDERS_ACCOUNT = func.coalesce(orders.c.account, case((orders.c.has_attempts, _TRIED_AT)))
 # On `ledger`: the account under which money is filed while no statement lists it.
 OWN_ACCOUNT = func.coalesce(
     ledger.c.account,
-    select(orders.c.account).where(orders.c.order_no == ledger.c.order_no).correlate(ledger).scalar_subquery(),
+    select(ORDERS_ACCOUNT).where(orders.c.order_no == ledger.c.order_no).correlate(ledger).scalar_subquery(),
     DEFAULT_ACCOUNT,
 )
 # On `ledger`: a rule of the account says that it is no sale.

@@ -1,21 +1,24 @@
 """A period's postings, the earliest first: each allocation of the ledger, each fee and each payout.
 
-They are read a batch at a time, each in its own transaction, so neither memory nor a lock grows with the period.
+They are read a batch at a time, so memory does not grow with the period, and no transaction waits for the caller.
 """
 
 import heapq
-from collections.abc import Iterator, Sequence
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Row, case, literal, select, tuple_, type_coerce
+from sqlalchemy import BigInteger, Row, Text, case, cast, func, null, select, true, tuple_, type_coerce, union_all
 
-from closeout.backoffice.money.figures import IS_SET_ASIDE, OWN_ACCOUNT, Scope, implied_payouts
+from closeout.backoffice.money.figures import IS_SET_ASIDE, OWN_ACCOUNT, Query, Scope, implied_payouts
 from closeout.clock import to_ms
-from closeout.movements import OUTWARD, BalanceKind, providers_id
+from closeout.movements import OUTWARD, BalanceKind, Kind, providers_id
 from closeout.orders.ledger.entries import IS_NO_PAYOUT
-from closeout.reconcile.balances import changes, changes_of_transactions
+from closeout.reconcile.balances import changes, has_a_change
 from closeout.reconcile.payouts.model import payouts_of_period
 from closeout.store import Store, Tx
 from closeout.store.sql import among
@@ -51,57 +54,68 @@ def postings(store: Store, scope: Scope) -> Iterator[Posting]:
             yield posting
 
 
-_AT_MS = type_coerce(ledger.c.at, BigInteger)
-_ALLOCATIONS = (
-    select(
-        *(ledger.c[name] for name in ("id", "part_of", "kind", "order_no", "reference")),
-        *(ledger.c[name] for name in ("amount_minor", "whole_minor", "currency")),
-        _AT_MS.label("at_ms"),
-        OWN_ACCOUNT,
-        case((IS_SET_ASIDE, "set_aside"), (ledger.c.unclaimed_case_id.is_not(None), "unallocated")),
-    )
-    .where(IS_NO_PAYOUT)
-    .order_by(ledger.c.at, ledger.c.id)
-)
-_SETTLED = ("transaction_id", "account", "currency", "gross_minor", "fee_minor", "payout_id", "statement_id")
+_ALLOCATIONS = select(
+    func.coalesce(ledger.c.part_of, ledger.c.id),
+    *(ledger.c[name] for name in ("id", "kind", "order_no", "reference", "amount_minor", "whole_minor", "currency")),
+    case((IS_SET_ASIDE, "set_aside"), (ledger.c.unclaimed_case_id.is_not(None), "unallocated")),
+).where(IS_NO_PAYOUT)
+_SETTLED = ("currency", "gross_minor", "fee_minor", "payout_id", "statement_id")
 
 
 def _allocations(store: Store, scope: Scope) -> Iterator[Posting]:
-    after = (to_ms(scope.start), 0)
-    while True:
+    for batch in _transactions(store, scope):
+        ids, shares = [one[1] for one in batch], defaultdict[int, list[AnyRow]](list)
         with store.read() as tx:
-            rest = (tuple_(_AT_MS, ledger.c.id) > tuple_(*map(literal, after)), ledger.c.at < scope.end)
-            if not (rows := tx.conn.execute(_ALLOCATIONS.where(*rest).limit(ROWS_PER_READ)).all()):
-                return
-            found = changes_of_transactions({row.part_of or row.id for row in rows})
-            settled = {row[0]: row for row in tx.conn.execute(select(*(found.c[name] for name in _SETTLED)))}
-            earlier = _earlier_shares(tx, [row for row in rows if row.whole_minor])
-        for row in rows:
-            yield from _of_allocation(row, settled.get(row[1] or row[0]), earlier.get(row[0], 0))
-        after = (rows[-1].at_ms, rows[-1].id)
+            for column, is_of_it in ((ledger.c.id, true()), (ledger.c.part_of, ledger.c.part_of.is_not(None))):
+                for row in tx.conn.execute(_ALLOCATIONS.where(among(column, ids), is_of_it)):
+                    shares[row[0]].append(row)
+        for transaction in batch:
+            earlier_minor = 0
+            for row in sorted(shares[transaction[1]]):
+                yield from _of_allocation(row, transaction, earlier_minor)
+                earlier_minor += row.amount_minor
 
 
-def _earlier_shares(tx: Tx, parts: Sequence[AnyRow]) -> dict[int, int]:
-    """Return, for each allocation of a divided transaction, the sum of the allocations before it."""
-    ids = {row.part_of or row.id for row in parts}
-    query = select(ledger.c.id, ledger.c.part_of, ledger.c.amount_minor)
-    queries = (query.where(among(column, ids), column.is_not(None)) for column in (ledger.c.id, ledger.c.part_of))
-    so_far, earlier = dict.fromkeys(ids, 0), {}
-    for row_id, part_of, amount_minor in sorted(row for one in queries if ids for row in tx.conn.execute(one)):
-        earlier[row_id] = so_far[part_of or row_id]
-        so_far[part_of or row_id] += amount_minor
-    return earlier
+def _transactions(store: Store, scope: Scope) -> Iterator[list[tuple[Any, ...]]]:
+    """Yield batches of the period's transactions: the time, id and account of each, and then its `_SETTLED`.
+
+    One that a statement lists has its line's time, as on the money page. Those times have no index to page by, so one
+    query's rows wait in a file.
+    """
+    with TemporaryFile() as file:
+        batches = 0
+        with store.read() as tx:
+            tx.database.begin_snapshot(tx.conn)
+            query = _in_order(tx, scope).execution_options(yield_per=ROWS_PER_READ)
+            for rows in tx.conn.execute(query).partitions():
+                pickle.dump(list(map(tuple, rows)), file)
+                batches += 1
+        file.seek(0)
+        for _ in range(batches):
+            yield pickle.load(file)
 
 
-def _of_allocation(row: AnyRow, settled: AnyRow | None, earlier_minor: int) -> Iterator[Posting]:
+def _in_order(tx: Tx, scope: Scope) -> Query:
+    found = changes(tx, scope.start, scope.end, account=scope.account, kinds=tuple(Kind))
+    at_ms = type_coerce(found.c.at, BigInteger).label("at_ms")
+    listed = select(at_ms, found.c.transaction_id, found.c.account, *(found.c[name] for name in _SETTLED))
+    unsettled = (cast(null(), Text if name in ("currency", "payout_id") else BigInteger) for name in _SETTLED)
+    unlisted = select(type_coerce(ledger.c.at, BigInteger), ledger.c.id, OWN_ACCOUNT, *unsettled).where(
+        ledger.c.at >= scope.start, ledger.c.at < scope.end, ledger.c.part_of.is_(None), ~has_a_change()
+    )
+    both = union_all(listed, unlisted).subquery()
+    return select(both).order_by(both.c.at_ms, both.c.transaction_id)
+
+
+def _of_allocation(row: AnyRow, transaction: tuple[Any, ...], earlier_minor: int) -> Iterator[Posting]:
     """Yield an allocation's posting, and another for its fee if that is in another currency."""
-    _, _, kind, order_no, reference, share_minor, whole_minor, currency, at_ms, account, status = row
+    _, _, kind, order_no, reference, share_minor, whole_minor, currency, status = row
+    at_ms, _, account, net_currency, gross_minor, fee_minor, payout_id, statement_id = transaction
     named = (at_ms, account, kind, order_no, providers_id(reference))
     amount_minor = -share_minor if kind in OUTWARD else share_minor
-    if settled is None:
+    if statement_id is None:
         yield Posting(*named, amount_minor, None, currency, None, None, None, status, None)
         return
-    _, account, net_currency, gross_minor, fee_minor, payout_id, statement_id = settled
     if whole_minor:  # each share is rounded so that together they are the whole
         gross_minor, fee_minor = (
             minor * (earlier_minor + share_minor) // whole_minor - minor * earlier_minor // whole_minor
@@ -109,7 +123,7 @@ def _of_allocation(row: AnyRow, settled: AnyRow | None, earlier_minor: int) -> I
         )
     own_fee_minor = fee_minor if net_currency == currency else 0
     money = (amount_minor, own_fee_minor, currency, payout_id, gross_minor - own_fee_minor, net_currency)
-    yield (posting := Posting(at_ms, account, *named[2:], *money, status, statement_id))
+    yield (posting := Posting(*named, *money, status, statement_id))
     if fee_minor != own_fee_minor:
         yield posting._replace(
             kind=BalanceKind.FEE.value,

@@ -79,6 +79,7 @@ class Headline(NamedTuple):
     signature: Signature | None = None
     fees_unread: Sequence[str] = ()  # accounts with a statement that `lacks_fees`
     wrong_payouts: int = 0  # that differ or are missing
+    own_cases: dict[str, int] | None = None  # the open ones that are about the period, by kind; older reports lack them
 
     @property
     def is_clean(self) -> bool:

@@ -14,10 +14,13 @@ from zoneinfo import ZoneInfo
 
 from closeout.backoffice.money.labels import FEES_UNREAD
 from closeout.backoffice.reports.archive import Headline, Report, StillOpen, stored_rows
+from closeout.backoffice.reports.open_cases import MOST_NAMED
 from closeout.backoffice.reports.sections import (
     CASE_TOTALS,
+    CASES,
     CHANGES,
     FOR_A_PERIOD,
+    OWN_CASES,
     PAYOUTS,
     SECTIONS,
     SETTLEMENT,
@@ -190,13 +193,21 @@ def signature_lines(document: Document) -> list[str]:
 
 
 def still_open(document: Document) -> StillOpen:
-    headline, cases = document.report.headline, Counter[str]()
-    for _, _, kind, count, *_ in document.stored(CASE_TOTALS):
+    headline = document.report.headline
+    cases = Counter(headline.own_cases)
+    for _, _, kind, count, *_ in document.stored(CASE_TOTALS) if headline.own_cases is None else ():
         cases[kind] += count
     settled = (PayoutStatus.ARRIVED, PayoutStatus.RETURNED)
     payouts = sum(status not in settled for _, _, _, _, status, *_ in document.stored(PAYOUTS))
     statements = sorted({*headline.missing, *headline.not_due})
     return StillOpen(dict(cases), headline.rows["differences"], statements, payouts, not headline.day_is_over)
+
+
+def first_open_cases(store: Store, report: Report) -> tuple[list[list[Any]], int]:
+    """Return the oldest of the cases that `still_open` counts, as rows of CASES, and how many there are in all."""
+    own = report.headline.own_cases
+    rows = stored_rows(store, report.fingerprint, CASES if own is None else OWN_CASES)
+    return list(islice(rows, MOST_NAMED)), report.headline.rows[CASES.name] if own is None else sum(own.values())
 
 
 def open_items(document: Document, left: StillOpen) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Row, Select, case, func, literal, select, type_coerce
 
+from closeout.backoffice.money.figures import ORDERS_ACCOUNT
 from closeout.backoffice.periods import Period
 from closeout.backoffice.reports.archive import ROWS_PER_PART
 from closeout.backoffice.reports.money import signed
@@ -115,7 +116,7 @@ class WriteOff(NamedTuple):
 def write_offs(store: Store, start: datetime, end: datetime) -> Iterator[WriteOff]:
     """Yield each change to a write-off. They are read from the audit log, so a later undo does not alter the period."""
     query = (
-        select(func.coalesce(listing_account_of(audit.c.order_no), orders.c.account), *STORED.values())
+        select(func.coalesce(listing_account_of(audit.c.order_no), ORDERS_ACCOUNT), *STORED.values())
         .outerjoin_from(audit, orders, orders.c.order_no == audit.c.order_no)
         .where(audit.c.action == "order.written_off", ~audit.c.routine, audit.c.at >= start, audit.c.at < end)
         .order_by(audit.c.id)
@@ -143,7 +144,7 @@ def _write_off(account: str, row: AuditRow) -> WriteOff:
 
 def _steps(start: datetime) -> Iterator[Select[*tuple[Any, ...]]]:
     def taken(step: ColumnElement[Any], at: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
-        return select(orders.c.account, orders.c.currency, step.label("step"), at.label("at"))
+        return select(ORDERS_ACCOUNT.label("account"), orders.c.currency, step.label("step"), at.label("at"))
 
     def logged(step: ColumnElement[Any], at: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
         return taken(step, at).join_from(audit, orders, orders.c.order_no == audit.c.order_no)
@@ -182,7 +183,7 @@ _FIXES = (
     select(
         findings.c.id,
         func.coalesce(
-            _ACCOUNT_OF_ITS_LINES, listing_account_of(findings.c.order_no), orders.c.account, DEFAULT_ACCOUNT
+            _ACCOUNT_OF_ITS_LINES, listing_account_of(findings.c.order_no), ORDERS_ACCOUNT, DEFAULT_ACCOUNT
         ).label("account"),
         findings.c.run_id,
         type_coerce(func.coalesce(audit.c.at, runs.c.started_at), BigInteger).label("at_ms"),

@@ -70,15 +70,18 @@ def _gather(store: Store, period: Period, sign_off: SignOff | None, draft: Draft
     with store.read() as tx:
         if wrong_fees := wrong_fee_rows(tx, statement_ids):
             draft.add(sections.WRONG_FEES, wrong_fees)
-    cases = OpenCases(store)
+    cases = OpenCases(store, period, statement_ids)
     draft.add(sections.CASES, cases.rows())
     draft.add(sections.CASE_TOTALS, cases.totals())
+    draft.add(sections.OWN_CASES, cases.first_own)
+    draft.identify(cases.own_by_kind)
     missing = sorted({one.account for one in accounts if one.status in ("missing", "partial")})
     not_due = sorted({one.account for one in accounts if one.status == Cover.NOT_DUE})
     headline = Headline(
         *(balances, missing, dict(cases.ages), draft.rows, day_is_over, not_due, figures),
         signature=sign_off.signature if sign_off else None,
         fees_unread=unread,
+        own_cases=dict(sorted(cases.own_by_kind.items())),
         wrong_payouts=sum(one.is_wrong for one in sent),
     )
     return headline, statement_ids

@@ -265,6 +265,8 @@ SECTIONS = (
 # Only for a chart: the start of each hour, or of each day or month of a longer period, and the orders that were
 # created, paid and closed in it.
 HOURS = ReportSection("hours", "", ())
+# Only for a period's page: the first rows of CASES that are about the period.
+OWN_CASES = ReportSection("own_cases", "", ())
 # Only for a sign-off: its `changes.Item`s.
 BASELINE = ReportSection("baseline", "", ())
 

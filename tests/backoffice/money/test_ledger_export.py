@@ -1,5 +1,5 @@
 import csv
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from io import BytesIO
 
 import pytest
@@ -8,6 +8,7 @@ from openpyxl import load_workbook
 from closeout import workbooks
 from closeout.backoffice.money import postings
 from closeout.backoffice.money.export import LedgerExport
+from closeout.backoffice.money.figures import Figure, Scope, totals
 from closeout.backoffice.periods import Period
 from tests.support.books import FINANCE, march
 from tests.support.commands import run
@@ -38,6 +39,33 @@ def test_there_is_a_row_for_each_allocation_fee_and_payout_and_none_for_the_payo
         "2026-03-31T10:00:00+00:00,cards,chargeback,A3,du_1,-20.00,0.00,CNY,,",
     ]
     assert round(sum(map(float, exported(month, "net", account="cards"))), 2) == 28.25
+
+
+def test_a_payment_at_the_months_edge_is_in_the_month_of_its_line_as_on_the_money_page(desk, clock):
+    clock.advance(days=33)
+    april = datetime(2026, 4, 1, tzinfo=UTC)
+    desk.pay(desk.place("IN"), id="ch_1", at=april)
+    desk.pay(desk.place("OUT", 2000), 2000, "ch_2", at=march(31, 23, 59))
+    desk.from_gateway(
+        ["IN", "ch_1", "10.00", "CNY", "2026-03-31T23:59:58Z", "payment", "0.50", ""],
+        ["OUT", "ch_2", "20.00", "CNY", "2026-04-01T00:00:01Z", "payment", "0.70", ""],
+    )
+    names = ("at", "order_no", "net")
+    assert exported(desk, *names) == ["2026-03-31T23:59:58+00:00,IN,9.50"]
+    assert exported(desk, *names, period=Period.month_of(april.date())) == ["2026-04-01T00:00:01+00:00,OUT,19.30"]
+    with desk.store.read() as tx:
+        assert totals(tx, Scope(*MARCH.bounds(UTC)))["cards", "CNY"][Figure.NET].amount_minor == 950
+
+
+@on_sqlite
+def test_a_refund_that_only_a_running_total_lists_has_one_row(desk):
+    desk.place("A1")
+    export = (
+        "id,Created date (UTC),Amount,Amount Refunded,Currency,Fee,order_no (metadata)\n"
+        "ch_1,2026-03-01 10:00:00,10.00,4.00,cny,0.50,A1\n"
+    )
+    desk.reconcile(desk.table(export), account="cards")
+    assert exported(desk, "account", "kind", "net") == ["cards,payment,9.50", "cards,refund,-4.00"]
 
 
 @on_sqlite

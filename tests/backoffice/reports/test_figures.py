@@ -10,6 +10,7 @@ from closeout.backoffice.reports import archive, sections
 from closeout.backoffice.reports import money as report_money
 from closeout.backoffice.reports.document import summary_lines
 from closeout.money import MAX_MINOR
+from closeout.orders.attempts import NewAttempt
 from closeout.store.tables.orders import State
 from tests.support.bills import Entry
 
@@ -168,6 +169,15 @@ def test_a_fix_shows_the_money_that_paid_the_order_and_not_the_surplus(world, br
         ("CNY", "TWICE", "duplicate_payment", "marked_paid", 2000),
         ("CNY", "YEN-TOO", "amount_mismatch", "marked_paid", 1000),
     ]
+
+
+def test_an_order_that_names_its_account_only_in_an_attempt_is_under_that_account(make_world, clock, report_of):
+    world = make_world(accounts={"cards": {}})
+    clock.now = NOON
+    world.place("A1", attempts=[NewAttempt("cards", "pi_1")])
+    world.pay("A1", 2000)
+    report = report_of(world)
+    assert [table(report, one)[0][0] for one in (sections.ORDERS, sections.BALANCE, sections.CASES)] == ["cards"] * 3
 
 
 def test_a_fix_to_an_order_that_the_runs_file_does_not_name_is_under_the_orders_own_account(

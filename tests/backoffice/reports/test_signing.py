@@ -65,13 +65,32 @@ def test_a_signed_report_says_who_signed_it_and_what_was_open_and_stays_the_newe
     assert signature_lines(Document(month.store, signed, "en")) == [
         "Signed off by ann at 2026-04-03 08:00: March is closed",
         "Still open at the sign-off: Lines of difference (1); Payouts that are in transit, differ or are missing (1);"
-        " Cases: Chargeback (1); Cases: Payout differs (1); Cases: Missing payment (1).",
+        " Cases: Chargeback (1); Cases: Missing payment (1); Cases: Payout differs (1).",
     ]
     for format in ("html", "csv"):
         assert "Signed off by ann" in report_file(month.store, signed, format, "en").read_text()
     assert (signed.revision, report(month), changes(month)) == (2, signed, [])
     (row,) = [row for row in month.audit() if row.action == "report.signed_off"]
     assert (row.actor, row.detail["fingerprint"], row.detail["still_open"]["payouts"]) == ("ann", signed.fingerprint, 1)
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_a_sign_off_names_only_the_cases_about_its_period(month, clock):
+    clock.advance(days=20)
+    month.place("APRIL")
+    month.from_gateway(
+        ["APRIL", "ch_8", "12.00", "CNY", "2026-04-10T10:00:00Z", "payment", "", "po_9"],
+        ["NOBODY", "ch_9", "5.00", "CNY", "2026-04-10T10:00:00Z", "payment", "", "po_9"],
+        ["", "po_9", "1.00", "CNY", "2026-04-11T10:00:00Z", "payout", "", "po_9"],
+    )
+    signed = sign(month)
+    of_march = {"chargeback": 1, "payout_mismatch": 1, "missing_payment": 1}
+    assert (signed.headline.signature.still_open.cases, signed.headline.rows["cases"]) == (of_march, 7)
+    assert "APRIL" not in sign_in(month, "viewer").get(PAGE).words
+    april = make_report(month.store, ANN, Period.month_of(date(2026, 4, 1)))
+    assert april.headline.own_cases == dict.fromkeys(
+        ("amount_mismatch", "unknown_order", "payout_mismatch", "statement_gap"), 1
+    )
 
 
 @pytest.mark.slow
@@ -84,10 +103,10 @@ def test_later_changes_by_any_route_are_taken_and_listed(month):
     assert changes(month) == [
         ("added", "statement", None, f"#4 {month.run(4).files[0]['name']}", None, None, None),
         ("added", "statement", None, f"#5 {month.run(5).files[0]['name']}", None, None, None),
-        ("was", "payout", None, "po_1", -23_047, None, "differs"),
-        ("is_now", "payout", None, "po_1", -23_047, None, "arrived"),
         ("was", "payment", "API", "P-API", 700, None, None),
         ("is_now", "payment", "API", "P-API", 700, 20, None),
+        ("was", "payout", None, "po_1", -23_047, None, "differs"),
+        ("is_now", "payout", None, "po_1", -23_047, None, "arrived"),
         ("added", "refund", "API", "R-LATE", -200, None, None),
     ]
 
@@ -120,7 +139,7 @@ def test_the_daily_check_revises_a_signed_report_only_for_a_change_that_it_does_
 
 
 @pytest.mark.slow
-def test_figures_that_changed_since_they_were_read_are_not_signed_but_a_new_case_is_only_named(month):
+def test_figures_that_changed_since_they_were_read_are_not_signed_but_another_periods_case_is_no_bar(month):
     seen = report(month)
     month.refund("API", 200, "R-LATE", at=march(20))
     with pytest.raises(Conflict, match="Read revision 2"):
@@ -128,7 +147,11 @@ def test_figures_that_changed_since_they_were_read_are_not_signed_but_a_new_case
     assert standing(month) is None
     seen = newest(month)
     month.pay("APRIL-STRAY")
-    assert signing.sign_off(month.store, ANN, seen, "Closed").headline.signature.still_open.cases["unknown_order"] == 1
+    signed = signing.sign_off(month.store, ANN, seen, "Closed").headline
+    assert (signed.rows["cases"], signed.signature.still_open.cases) == (
+        seen.headline.rows["cases"] + 1,
+        seen.headline.own_cases,
+    )
     with pytest.raises(Conflict, match="just signed"):
         signing.sign_off(month.store, ANN, seen, "Me too")
 
