@@ -1,6 +1,7 @@
 """Importing orders from a file. The whole file is checked before any of it is stored."""
 
 import hashlib
+import marshal
 import sqlite3  # noqa: TID251 (a scratch file, not the installation's database)
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from closeout.errors import Conflict, Unavailable
 from closeout.orders.creation import create_orders, new_among, policy_named
 from closeout.orders.import_files import ImportRow, OrderOptions, read_orders
 from closeout.orders.ledger.entries import Balance, entries_of_orders
-from closeout.orders.model import BATCH
+from closeout.orders.model import BATCH, states_by_number
 from closeout.services.audit import log as audit
 from closeout.statements import ReadingOptions
 from closeout.store import Actor, Store, Tx
@@ -75,9 +76,11 @@ def import_orders(
 
 def _check(store: Store, batch: list[ImportRow], result: ImportResult) -> None:
     by_number = {row.order_no: row for row in batch}
-    with store.read() as tx:
+    with store.read_by_key() as tx:
+        stored = states_by_number(tx, by_number)
+        fresh = [row for row in batch if row.order_no not in stored]
         try:
-            fresh = [by_number[new.order_no] for new in new_among(tx, [row.new_order() for row in batch])]
+            new_among(tx, [row.new_order() for row in batch if row.order_no in stored])
         except Conflict as conflict:
             row = by_number[str(conflict.params["order_no"])]
             raise Conflict(
@@ -164,17 +167,18 @@ class _Scratch:
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
         self._db.execute("PRAGMA journal_mode = OFF")
-        self._db.execute(f"CREATE TABLE rows ({', '.join(ImportRow._fields)}, UNIQUE (order_no))")
+        self._db.execute("CREATE TABLE rows (order_no UNIQUE, row)")  # packed, since sqlite3 binds a None slowly
 
     def add(self, batch: list[ImportRow]) -> list[ImportRow]:
         """Add the rows not seen before, and return them. Refuse a number that is repeated with other content."""
-        insert = f"INSERT OR IGNORE INTO rows VALUES ({', '.join('?' * len(ImportRow._fields))})"
+        insert = "INSERT OR IGNORE INTO rows VALUES (?, ?)"
         added = []
         for row in batch:
-            if self._db.execute(insert, row).rowcount:
+            if self._db.execute(insert, (row.order_no, marshal.dumps(tuple(row)))).rowcount:
                 added.append(row)
                 continue
-            first = self._db.execute("SELECT * FROM rows WHERE order_no = ?", [row.order_no]).fetchone()
+            (packed,) = self._db.execute("SELECT row FROM rows WHERE order_no = ?", [row.order_no]).fetchone()
+            first = marshal.loads(packed)
             if first[1:] != row[1:]:
                 raise Conflict(
                     "order_repeated",
@@ -187,9 +191,9 @@ class _Scratch:
         return added
 
     def batches(self) -> Iterator[list[ImportRow]]:
-        found = self._db.execute("SELECT * FROM rows ORDER BY rowid")
+        found = self._db.execute("SELECT row FROM rows ORDER BY rowid")
         while batch := found.fetchmany(BATCH):
-            yield list(map(ImportRow._make, batch))
+            yield [ImportRow._make(marshal.loads(packed)) for (packed,) in batch]
 
     def close(self) -> None:
         self._db.close()

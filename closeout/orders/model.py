@@ -91,6 +91,7 @@ _WITH_IDS = SELECT_ORDERS.where(among_param(orders.c.id, "keys")).order_by(order
 _WITH_NUMBERS = SELECT_ORDERS.where(among_param(orders.c.order_no, "keys")).order_by(orders.c.id)
 _BY_ID, _LOCK_BY_ID = Prepared(_WITH_IDS), Prepared(_WITH_IDS.with_for_update())
 _BY_NUMBER, _LOCK_BY_NUMBER = Prepared(_WITH_NUMBERS), Prepared(_WITH_NUMBERS.with_for_update())
+_STATES = Prepared(select(orders.c.order_no, orders.c.state).where(among_param(orders.c.order_no, "keys")))
 
 
 def orders_by_id(tx: Tx, ids: Collection[int], *, lock: bool = False) -> list[Order]:
@@ -100,6 +101,10 @@ def orders_by_id(tx: Tx, ids: Collection[int], *, lock: bool = False) -> list[Or
 def orders_by_number(tx: Tx, order_nos: Collection[str], *, lock: bool = False) -> dict[str, Order]:
     rows = (_LOCK_BY_NUMBER if lock else _BY_NUMBER).run(tx.conn, keys=order_nos)
     return {order.order_no: order for order in map(Order._make, rows)}
+
+
+def states_by_number(tx: Tx, order_nos: Collection[str]) -> dict[str, str]:
+    return dict(_STATES.run(tx.conn, keys=order_nos)) if order_nos else {}
 
 
 def find_orders(tx: Tx, *conditions: ColumnElement[bool], limit: int = BATCH, lock: bool = False) -> list[Order]:

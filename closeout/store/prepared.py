@@ -45,7 +45,7 @@ class Prepared:
         named = plan.constants | values
         for name, convert in plan.to_stored:
             named[name] = convert(named[name])
-        rows = run_sql(conn, plan.sql, [named[name] for name in plan.positions])
+        rows = run_sql(conn, plan.sql + _plan_mark(conn), [named[name] for name in plan.positions])
         return [_converted(row, plan.from_stored) for row in rows] if plan.from_stored else rows
 
     def column(self, conn: Connection, /, **values: object) -> list[Any]:
@@ -103,6 +103,16 @@ def driver_errors(conn: Connection) -> Iterator[None]:
         if broken := conn.dialect.is_disconnect(error, conn.connection.dbapi_connection, None):
             conn.invalidate(error)
         raise DBAPIError.instance(None, None, error, driver_error, connection_invalidated=broken) from error
+
+
+def _plan_mark(conn: Connection) -> str:
+    """Return a comment that makes PostgreSQL keep a read's plan apart from a write's.
+
+    It keeps one plan for each text. A read of a small table scans it whole, and a write that took over that plan
+    would go on doing so while it fills the table.
+    """
+    driver: Any = conn.connection.driver_connection
+    return " -- read" if conn.dialect.name == "postgresql" and not driver.pgconn.transaction_status else ""
 
 
 def _has_rows(cursor: Any) -> bool:

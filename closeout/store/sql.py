@@ -192,7 +192,9 @@ class Rfc3339(FunctionElement[str]):
 
 @compiles(Rfc3339, "postgresql")
 def _rfc3339_postgresql(element: Rfc3339, compiler: SQLCompiler, **options: Any) -> str:
-    instant = f"TIMESTAMP 'epoch' + ({compiler.process(element.clauses, **options)}) * INTERVAL '1 millisecond'"
+    ms = compiler.process(element.clauses, **options)
+    # An interval is multiplied as a float, which cannot hold the milliseconds of a far year in one piece.
+    instant = f"TIMESTAMP 'epoch' + ({ms}) / 1000 * INTERVAL '1 second' + mod({ms}, 1000) * INTERVAL '1 millisecond'"
     return f"""to_char({instant}, 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')"""
 
 

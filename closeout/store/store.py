@@ -20,6 +20,7 @@ from closeout.store.transaction import Actor, Clock, Tx
 
 SQLITE_FILE = "closeout.db"
 _READER = Actor.system("reader")
+_BEGIN_BY_KEY = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; SET LOCAL enable_seqscan = off"
 _DISK_FULL = ("53100", "SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 # Small writes go on succeeding on a full disk, so only some time with no refusal shows that there is room again.
 _FULL_FOR_SECONDS = 5
@@ -47,6 +48,18 @@ class Store:
         """Open a connection for reading. Each statement sees what was committed when that statement began."""
         with database_errors_as_refusals(), self.database.engine.connect() as conn:
             yield Tx(conn, self.settings, _READER, self.database, self._clock)
+
+    @contextmanager
+    def read_by_key(self) -> Iterator[Tx]:
+        """Open a connection for looking up long lists of keys in tables that may be growing fast. Keep it short.
+
+        Until PostgreSQL has analysed such a table, it would scan it whole for each list.
+        """
+        with self.read() as tx:
+            if tx.conn.dialect.name == "postgresql":
+                tx.conn.exec_driver_sql(_BEGIN_BY_KEY)
+            yield tx
+            tx.conn.commit()  # a rollback would drop the connection's prepared statements
 
     @contextmanager
     def write(self, actor: Actor, *, rehearsal: bool = False) -> Iterator[Tx]:
