@@ -1,4 +1,4 @@
-"""A source's first read, and a later poll, for a small and a large table. Each read is a command of its own."""
+"""A source's first read by `closeout source sync`, beside the batch API for as many orders, and a later poll."""
 
 import argparse
 import os
@@ -8,15 +8,15 @@ import tempfile
 import time
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
-from bench.harness import show
-from closeout.settings import load_settings
+from bench import harness
+from bench.intake import numbers, post_batches
 from closeout.shop.sources.polling import take_turn
 from closeout.shop.sources.shards import ConfiguredSource
-from closeout.store import Store
-from tests.support.commands import CLOSEOUT, environment
+from tests.support.commands import CLOSEOUT
+from tests.support.installation import Installation
 from tests.support.mysql import MariaDbServer
+from tests.support.servers import PostgresServer
 from tests.support.shop_tables import CLOSED, COMPLETED, SHIPPED, ZONE, ShopTables, as_toml
 
 CHANGED = 100
@@ -42,12 +42,19 @@ def fill(shop, orders):
         shop.run("COMMIT")
 
 
-def first_read(home):
+def first_read(closeout):
     began = time.perf_counter()
-    command = subprocess.Popen([CLOSEOUT, "source", "sync", "shop"], env=environment(home), stdout=subprocess.DEVNULL)
+    command = subprocess.Popen([CLOSEOUT, "source", "sync", "shop"], env=closeout.environ, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(command.pid, 0)
     assert status == 0
     return {"first read s": time.perf_counter() - began, "peak MiB": usage.ru_maxrss / 1024}
+
+
+def batch_api_seconds(postgres, orders, start):
+    """The time that a new installation takes for as many orders, with no payments. `start` starts its roles."""
+    with harness.installation(postgres) as closeout:
+        start(closeout)
+        return post_batches(closeout, "orders", numbers("N", orders), harness.order)
 
 
 def poll_ms(store):
@@ -63,12 +70,12 @@ def rows_examined(shop):
     return sum(int(value) for _, value in counters)
 
 
-def measure(shop, home, orders):
+def measure(shop, postgres, orders):
     fill(shop, orders)
-    home.mkdir()
-    (home / "closeout.toml").write_text(as_toml(shop.section(overlap="1s", recheck="1d")))
-    figures = first_read(home)
-    with Store.open(load_settings({"CLOSEOUT_HOME": str(home)})) as store:
+    with harness.installation(postgres, toml=as_toml(shop.section(overlap="1s", recheck="1d"))) as closeout:
+        figures = first_read(closeout)
+        assert harness.query(closeout, "SELECT count(*) FROM orders WHERE paid_minor > 0") == [(orders * 9 // 10,)]
+        store = closeout.world.store
         time.sleep(2)  # past the overlap
         poll_ms(store)
         figures["idle poll ms"] = min(poll_ms(store) for _ in range(5))
@@ -78,6 +85,9 @@ def measure(shop, home, orders):
         figures[f"poll of {CHANGED} changes ms"] = poll_ms(store)
         if before:
             figures["rows the shop examined for it"] = rows_examined(shop) - before
+    for name, start in (("batch API", Installation.up), ("batch API with no other role", Installation.web)):
+        seconds = batch_api_seconds(postgres, orders, start)
+        figures |= {f"{name} s": seconds, f"first read to {name}": figures["first read s"] / seconds}
     return figures
 
 
@@ -85,9 +95,11 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--orders", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--shop", choices=["mariadb", "sqlite"], default="mariadb")
+    parser.add_argument("--database", choices=["postgresql", "sqlite"], default="sqlite", help="Closeout's own")
     options = parser.parse_args(argv)
     with ExitStack() as held:
         server = held.enter_context(MariaDbServer()) if options.shop == "mariadb" else None
+        postgres = held.enter_context(PostgresServer(durable=True)) if options.database == "postgresql" else None
         for orders in options.orders:
             with tempfile.TemporaryDirectory() as folder:
                 if server:
@@ -99,8 +111,9 @@ def main(argv=None):
                         sqlite3.connect(f"{folder}/shop.db", isolation_level=None),
                     )
                 with closing(conn):
-                    figures = measure(ShopTables(url, conn, lambda: datetime.now(UTC)), Path(folder, "home"), orders)
-            show(f"{orders:,} orders and {orders * 9 // 10:,} payments in {options.shop}", figures)
+                    figures = measure(ShopTables(url, conn, lambda: datetime.now(UTC)), postgres, orders)
+            title = f"{orders:,} orders and {orders * 9 // 10:,} payments from {options.shop} into {options.database}"
+            harness.show(title, figures)
 
 
 if __name__ == "__main__":
