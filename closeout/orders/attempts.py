@@ -228,6 +228,11 @@ def _has_a_gateway(tx: Tx) -> ColumnElement[bool]:
     return ~among(attempts.c.account, without_gateway)
 
 
+def names_a_session(movement: Movement) -> bool:
+    """Return whether a movement is a payment that has the id of a Stripe Checkout Session."""
+    return movement.ids[0].startswith("cs_") and movement.kind == Kind.PAYMENT
+
+
 def queue_reported_sessions(tx: Tx, reported: Iterable[tuple[Movement, Order | None]]) -> None:
     """Queue an inquiry for each payment that the shop reports under the id of a Stripe Checkout Session.
 
@@ -236,7 +241,7 @@ def queue_reported_sessions(tx: Tx, reported: Iterable[tuple[Movement, Order | N
     """
     for movement, order in reported:
         reference = movement.ids[0]
-        if not reference.startswith("cs_") or movement.kind != Kind.PAYMENT or order is None or order.watched:
+        if not names_a_session(movement) or order is None or order.watched:
             continue
         if (account := _stripe_account(tx.settings, movement.account or order.account)) is None:
             continue

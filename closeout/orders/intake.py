@@ -3,7 +3,7 @@
 Single calls that arrive together are committed in one transaction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from closeout.errors import Conflict
@@ -13,6 +13,7 @@ from closeout.orders.events import Document, order_document
 from closeout.orders.ledger.entries import Entry
 from closeout.orders.model import Order, orders_by_number
 from closeout.orders.payments import Match, record_money
+from closeout.orders.plain_payments import lock_plain_payments, record_plain_payments
 from closeout.store import Store, Tx
 from closeout.store.grouping import GroupedWrites
 
@@ -33,21 +34,31 @@ def _create(tx: Tx, batch: Sequence[NewOrder]) -> list[tuple[Document, bool]]:
 
 def _report(tx: Tx, movements: Sequence[Movement]) -> list[Document | None]:
     """Record the movements, and return the JSON form of each one's order, or None where the order is unknown."""
-    return [order and order_document(order, tx.now) for order, _ in report_all(tx, movements)]
+    numbers = [order_no for order_no, _ in report_all(tx, movements)]
+    stored = orders_by_number(tx, set(filter(None, numbers)))
+    return [order_document(stored[number], tx.now) if number else None for number in numbers]
 
 
 class Reported(NamedTuple):
-    order: Order | None  # as it is afterwards; None if it is not known yet
+    order_no: str | None  # None if the order is not known yet
     is_new: bool  # no route had reported this money before
 
 
 def report_all(tx: Tx, movements: Sequence[Movement]) -> list[Reported]:
     """Record money that the shop reports. Refuse an id reused with another amount, giving its `position`."""
-    recorded = record_money(tx, movements, Route.API)
-    current = orders_by_number(tx, recorded.orders)
-    reported = []
-    for position, (movement, (match, entry)) in enumerate(zip(movements, recorded.matches, strict=True)):
-        order = current.get(entry.order_no or "") if entry else None
+    plain = lock_plain_payments(tx, movements)
+    record_plain_payments(tx, plain, Route.API)
+    reported = {one.position: Reported(one.order_no, True) for one in plain}
+    if others := {position: one for position, one in enumerate(movements) if position not in reported}:
+        reported |= _report_others(tx, others)
+    return [reported[position] for position in range(len(movements))]
+
+
+def _report_others(tx: Tx, movements: Mapping[int, Movement]) -> dict[int, Reported]:
+    recorded = record_money(tx, list(movements.values()), Route.API)
+    reported = {}
+    for (position, movement), (match, entry) in zip(movements.items(), recorded.matches, strict=True):
+        order = recorded.orders.get(entry.order_no or "") if entry else None
         if entry and match == Match.DIFFERS and not _may_be_a_first_share(movement, entry, order):
             raise Conflict(
                 "id_reused",
@@ -56,7 +67,8 @@ def report_all(tx: Tx, movements: Sequence[Movement]) -> list[Reported]:
                 position=position,
             )
         # A person may have given the money to another order than the one that the shop names.
-        reported.append(Reported(current.get(movement.order_no or "") or order, match == Match.NEW))
+        named = recorded.orders.get(movement.order_no or "") or order
+        reported[position] = Reported(named.order_no if named else None, match == Match.NEW)
     return reported
 
 

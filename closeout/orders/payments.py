@@ -1,4 +1,7 @@
-"""Recording money and evaluating its orders, in one transaction. Every route and every undo goes through here."""
+"""Recording money and evaluating its orders, in one transaction. Every route and every undo goes through here.
+
+Only the plainest payments take a shorter way to the same rows: see `plain_payments`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

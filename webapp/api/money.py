@@ -7,6 +7,7 @@ from closeout.errors import Conflict, Invalid
 from closeout.movements import Kind, Movement
 from closeout.names import checked_name
 from closeout.orders.intake import report_all
+from closeout.orders.model import states_by_number
 from webapp.api import answers
 from webapp.api.auth import caller
 from webapp.api.requests import PaymentBatchIn, PaymentIn, RefundIn
@@ -42,14 +43,15 @@ def report_payments(body: PaymentBatchIn) -> Response:
     try:
         with store().write(caller()) as tx:
             reported = report_all(tx, [payment.as_movement(payment.order_no) for payment in body.payments])
+            states = states_by_number(tx, [order_no for order_no, _ in reported if order_no])
     except Conflict as refusal:
         if (position := refusal.params.get("position")) is None:
             raise
         field = f"payments[{position}].payment_id"
         raise Conflict(refusal.code, "%(field)s: %(cause)s", field=field, cause=refusal) from None
     results = [
-        {"order_no": sent.order_no, "payment_id": sent.payment_id, "created": is_new, "state": order and order.state}
-        for sent, (order, is_new) in zip(body.payments, reported, strict=True)
+        {"order_no": sent.order_no, "payment_id": sent.payment_id, "created": is_new, "state": states.get(number or "")}
+        for sent, (number, is_new) in zip(body.payments, reported, strict=True)
     ]
     created = sum(is_new for _, is_new in reported)
     return jsonify(created=created, existing=len(results) - created, payments=results)

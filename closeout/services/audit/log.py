@@ -46,7 +46,8 @@ class AuditEntry(NamedTuple):
     detail: Mapping[str, object] | None = None
 
 
-_GIVEN = ("at", "actor", "actor_kind", "routine", "action", "before", "reason", "detail")
+_COMMON = ("at", "actor", "actor_kind", "routine", "action")
+_GIVEN = (*_COMMON, "before", "reason", "detail")
 _FOR_ORDERS = Prepared(
     audit.insert().from_select(
         [*_GIVEN, "order_no", "after", "deadline"],
@@ -80,6 +81,18 @@ def record_selected(tx: Tx, action: str, rows: Select[*tuple[Any, ...]]) -> None
     common = _who_and_when(tx, action) | {"action": action}
     query = rows.add_columns(*(literal(value, audit.c[name].type).label(name) for name, value in common.items()))
     tx.conn.execute(audit.insert().from_select(query.selected_columns.keys(), query))
+
+
+class PreparedRows:
+    """`record_selected` with its SQL built once, for rows that nearly every order has."""
+
+    def __init__(self, action: str, rows: Select[*tuple[Any, ...]]) -> None:
+        query = rows.add_columns(*(bindparam(name, type_=audit.c[name].type).label(name) for name in _COMMON))
+        self._action, self._insert = action, Prepared(audit.insert().from_select(query.selected_columns.keys(), query))
+
+    def record(self, tx: Tx, **values: object) -> None:
+        """Write the rows that the query selects with these parameters."""
+        self._insert.run(tx.conn, action=self._action, **_who_and_when(tx, self._action), **values)
 
 
 def record_removals(tx: Tx, states: Mapping[str, str]) -> None:

@@ -59,10 +59,18 @@ def echoes_of(tx: Tx, order_nos: Collection[str]) -> set[tuple[str, str]]:
     return {(order_no, payment_id) for order_no, payment_id in found if payment_id}
 
 
+def with_echoes(tx: Tx, order_nos: Collection[str]) -> set[str]:
+    """Return those of these orders that have had an echo or may expect one."""
+    query = select(source_echoes.c.order_no).where(among(source_echoes.c.order_no, order_nos))
+    return set(tx.conn.scalars(query)) if order_nos else set()
+
+
 def without_echoes(
     tx: Tx, shop: ConfiguredSource, rows: Rows, locked: Mapping[str, Order], copies: Mapping[str, Copy]
 ) -> Sequence[PaymentRow]:
     """Return the payments and refunds that are real. `locked` and `copies` are as they were before these rows."""
+    if not rows.payments and not locked:
+        return []
     noted = tx.conn.execute(_ECHOES.where(among(source_echoes.c.order_no, rows.numbers()))).all()
     echoes = {one.order_no: one.payment_id for one in noted if one.payment_id}
     expected = {one.order_no: one.earlier_ids for one in noted if not one.payment_id}

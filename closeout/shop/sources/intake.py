@@ -1,6 +1,6 @@
 """Passing a shop's records to the mirror: fetch their related orders or payments, and write only what has changed."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -8,23 +8,28 @@ from sqlalchemy import func, select
 
 from closeout.errors import Conflict, Invalid
 from closeout.movements import Kind, Movement, Route
+from closeout.orders.model import states_by_number
 from closeout.retries import split_on_error
 from closeout.shop.sources.copies import digests_in_step
 from closeout.shop.sources.echoes import echoes_of, is_echo
-from closeout.shop.sources.mirror import mirror
+from closeout.shop.sources.mirror import mirror, mirror_plain_payments
 from closeout.shop.sources.progress import keys_with_problems, note_problems, progress_of
 from closeout.shop.sources.reader import RawRow, ShopReader
-from closeout.shop.sources.rows import PaymentRow, Problem, Rows
+from closeout.shop.sources.rows import Problem, Rows
 from closeout.shop.sources.shards import FailureCause, Query, Shard, SourceFailure
-from closeout.store import Actor, Store, Tx
+from closeout.store import Actor, Store
 from closeout.store.columns import as_refusal
-from closeout.store.sql import among, among_param
+from closeout.store.prepared import Prepared
+from closeout.store.sql import among_param
 from closeout.store.tables.ledger import ledger, records
-from closeout.store.tables.orders import State, orders
+from closeout.store.tables.orders import State
 
-BATCH = 500
+BATCH = 500  # orders in one look-up at the shop
+_ROWS_PER_WRITE = 1000
 
-_RECORDED = (
+_ROWS_OF_ORDERS = Prepared(select(ledger.c.id).where(among_param(ledger.c.order_no, "numbers")))
+# Both tables are given their keys, so that neither is read whole for the join.
+_RECORDED = Prepared(
     select(
         func.coalesce(records.c.order_no, ledger.c.order_no),
         ledger.c.kind,
@@ -33,7 +38,8 @@ _RECORDED = (
         func.coalesce(records.c.currency, ledger.c.currency),
     )
     .join_from(ledger, records, records.c.transaction_id == ledger.c.id)
-    .where(among_param(ledger.c.order_no, "numbers"), records.c.route == Route.SOURCE.value)
+    .where(among_param(ledger.c.id, "ids"), among_param(records.c.transaction_id, "ids"))
+    .where(records.c.route == Route.SOURCE.value)
 )
 
 
@@ -62,11 +68,10 @@ def take_records(
     store: Store, reader: ShopReader, shard: Shard, records: Sequence[RawRow], absent_at: datetime | None
 ) -> None:
     """Mirror a page of orders or payments. `absent_at` is None until the shard has been read whole once."""
-    for start in range(0, len(records), BATCH):
-        rows = _changed(store, shard, parse(reader, shard, records[start : start + BATCH]))
+    for start in range(0, len(records), _ROWS_PER_WRITE):
+        rows = _changed(store, shard, parse(reader, shard, records[start : start + _ROWS_PER_WRITE]))
         if not shard.has_orders:
-            rows.payments = _of_readable_orders(store, reader, shard, rows.payments)
-            _with_money_of_closed_orders(store, reader, shard, rows)
+            _with_their_orders(store, reader, shard, rows)
         elif absent_at:  # in the first read, payments come a page at a time from their own query
             _with_payments(reader, shard, rows)
         _write(store, shard, rows, absent_at)
@@ -82,12 +87,10 @@ def _with_payments(reader: ShopReader, shard: Shard, rows: Rows) -> Rows:
     return rows
 
 
-def _with_money_of_closed_orders(store: Store, reader: ShopReader, shard: Shard, rows: Rows) -> None:
+def _with_money_of_closed_orders(reader: ShopReader, shard: Shard, rows: Rows, states: Mapping[str, str]) -> None:
     """Add the other money of closed orders that have a payment here, or a refunded one would briefly have a case."""
-    paid = among(orders.c.order_no, {one.order_no for one in rows.payments if one.movement.kind == Kind.PAYMENT})
-    with store.read() as tx:
-        found = tx.conn.execute(select(orders.c.order_no, orders.c.state).where(paid)) if rows.payments else ()
-        closed = [order_no for order_no, state in found if state == State.CLOSED]
+    of_closed = (one for one in rows.payments if states.get(one.order_no) == State.CLOSED)
+    closed = {one.order_no for one in of_closed if one.movement.kind == Kind.PAYMENT}
     for other in shard.related(shard.shop.shards) if closed else ():
         if not other.has_orders:
             with suppress(SourceFailure):  # that shard reports its own failure
@@ -107,11 +110,12 @@ def _usual_account(reader: ShopReader, shard: Shard) -> str | None:
 
 def _changed(store: Store, shard: Shard, rows: Rows) -> Rows:
     """Leave out the rows that are mirrored already. Keep any that had a problem, so that the problem is cleared."""
-    with store.read() as tx:
+    with store.read_by_key() as tx:
         mended = {query: keys_with_problems(tx, shard.shop.name, query, rows.keys(query)) for query in Query}
         digests = digests_in_step(tx, shard, rows.orders) if rows.orders else {}
         numbers = {payment.order_no for payment in rows.payments}
-        recorded = set(map(tuple, tx.conn.execute(_RECORDED, {"numbers": numbers}))) if numbers else set()
+        ids = _ROWS_OF_ORDERS.column(tx.conn, numbers=numbers) if numbers else ()
+        recorded = set(_RECORDED.run(tx.conn, ids=ids)) if ids else set()
         echoes = echoes_of(tx, numbers)
     real = [one for one in rows.payments if not is_echo(one, echoes)]
     return Rows(
@@ -125,23 +129,24 @@ def _as_recorded(movement: Movement) -> tuple[object, ...]:
     return movement.order_no, movement.kind, movement.ids[0], movement.amount_minor, movement.currency
 
 
-def _of_readable_orders(store: Store, reader: ShopReader, shard: Shard, payments: list[PaymentRow]) -> list[PaymentRow]:
+def _with_their_orders(store: Store, reader: ShopReader, shard: Shard, rows: Rows) -> None:
     """Fetch the orders of payments that arrived first, and leave out the payments whose order cannot be read."""
-    with store.read() as tx:
-        unknown = _unknown(tx, (payment.order_no for payment in payments))
+    numbers = rows.numbers()
+    with store.read_by_key() as tx:
+        states = states_by_number(tx, numbers)
+        unknown = numbers.difference(states)
         progress = progress_of(tx, shard.shop) if unknown else {}
-    for partner in shard.partners:
-        if unknown and partner in progress and not progress[partner].failures:
-            with suppress(SourceFailure):  # the money is recorded all the same, and claimed when its order comes
-                take_records(store, reader, partner, reader.of_orders(partner, unknown), progress[partner].absent_at)
-    with store.read() as tx:
-        set_aside = keys_with_problems(tx, shard.shop.name, Query.ORDERS, _unknown(tx, unknown)) if unknown else ()
-    return [payment for payment in payments if payment.order_no not in set_aside]
-
-
-def _unknown(tx: Tx, order_nos: Iterable[str]) -> set[str]:
-    wanted = set(order_nos)
-    return wanted - set(tx.conn.scalars(select(orders.c.order_no).where(among(orders.c.order_no, wanted))))
+    if unknown:
+        for partner in shard.partners:
+            if partner in progress and not progress[partner].failures:
+                with suppress(SourceFailure):  # the money is recorded all the same, and claimed when its order comes
+                    found = reader.of_orders(partner, unknown)
+                    take_records(store, reader, partner, found, progress[partner].absent_at)
+        with store.read_by_key() as tx:
+            states |= states_by_number(tx, unknown)
+            set_aside = keys_with_problems(tx, shard.shop.name, Query.ORDERS, unknown.difference(states))
+        rows.payments = [payment for payment in rows.payments if payment.order_no not in set_aside]
+    _with_money_of_closed_orders(reader, shard, rows, states)
 
 
 def _write(store: Store, shard: Shard, rows: Rows, absent_at: datetime | None) -> None:
@@ -149,8 +154,12 @@ def _write(store: Store, shard: Shard, rows: Rows, absent_at: datetime | None) -
     numbers = sorted(rows.numbers() | {problem.order_no for problem in rows.problems})
 
     def write(part: Sequence[str]) -> None:
+        left = rows if len(part) == len(numbers) else rows.of_orders(set(part))
         with store.write(actor_of(shard)) as tx:
-            mirror(tx, shard, rows if len(part) == len(numbers) else rows.of_orders(set(part)), absent_at)
+            if not left.orders:
+                left = mirror_plain_payments(tx, shard, left)
+            if left.orders or left.payments or left.problems:
+                mirror(tx, shard, left, absent_at)
 
     def set_aside(number: str, error: Exception) -> None:
         refused = Problem.of_order(shard, number, FailureCause.REFUSED, as_refusal(error).code)

@@ -7,6 +7,7 @@ number that comes from two places.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, func, select
@@ -23,6 +24,7 @@ from closeout.orders.evaluation import evaluate_orders
 from closeout.orders.model import LIVE, Order, orders_by_number
 from closeout.orders.pauses import pause, source_scope
 from closeout.orders.payments import record_money
+from closeout.orders.plain_payments import lock_plain_payments, record_plain_payments
 from closeout.services.audit.log import AuditEntry
 from closeout.shop.sources.attempts import follow_attempts
 from closeout.shop.sources.awaited import (
@@ -33,7 +35,7 @@ from closeout.shop.sources.awaited import (
     withdraw_overtaken_closes,
 )
 from closeout.shop.sources.copies import ALWAYS, RECHECK_CLOSED, Copy, copies_of, save_copies
-from closeout.shop.sources.echoes import without_echoes
+from closeout.shop.sources.echoes import with_echoes, without_echoes
 from closeout.shop.sources.payment_terms import as_unpaid, follow_payment_terms, leaves_unpaid
 from closeout.shop.sources.progress import clear_problems, keys_with_problems, note_problems
 from closeout.shop.sources.rows import OrderRow, Problem, Rows
@@ -268,6 +270,23 @@ def lock_orders(tx: Tx, rows: Rows, *others: str) -> dict[str, Order]:
     return orders_by_number(tx, numbers, lock=True)
 
 
+def mirror_plain_payments(tx: Tx, shard: Shard, rows: Rows) -> Rows:
+    """Record the plain payments of a page that has no orders, and return the rows that are left for `mirror`."""
+    plain = lock_plain_payments(tx, [payment.movement for payment in rows.payments])
+    doubtful = with_echoes(tx, [one.order_no for one in plain])
+    plain = [one for one in plain if one.source == shard.shop.name and one.order_no not in doubtful]
+    record_plain_payments(tx, plain, Route.SOURCE)
+    done = Rows(payments=[rows.payments[one.position] for one in plain])
+    _clear_money_problems(tx, shard, done)
+    positions = {one.position for one in plain}
+    return replace(rows, payments=[one for position, one in enumerate(rows.payments) if position not in positions])
+
+
+def _clear_money_problems(tx: Tx, shard: Shard, rows: Rows) -> None:
+    for query in (Query.PAYMENTS, Query.REFUNDS):
+        clear_problems(tx, shard.shop.name, query, rows.keys(query))
+
+
 def mirror(tx: Tx, shard: Shard, rows: Rows, absent_at: datetime | None = None) -> list[Problem]:
     """Mirror the rows. Return their problems: unreadable rows, numbers taken by another order, and disagreements."""
     name = shard.shop.name
@@ -296,8 +315,7 @@ def mirror(tx: Tx, shard: Shard, rows: Rows, absent_at: datetime | None = None) 
     _keep_copies(tx, shard, [(current[number], row, copies.get(number)) for number, row in own.items()])
     taken = [Problem.of_order(shard, number, FailureCause.TAKEN, owner) for number, owner in foreign.items()]
     clear_problems(tx, name, Query.ORDERS, own, shard.label)
-    for query in (Query.PAYMENTS, Query.REFUNDS):
-        clear_problems(tx, name, query, rows.keys(query))
+    _clear_money_problems(tx, shard, rows)
     note_problems(tx, name, [*rows.problems, *taken])
     differing = [row for number, row in own.items() if not agrees(current[number], row)]
     disagreements = [

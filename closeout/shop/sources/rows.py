@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple, TypeVar, get_args
 
 from closeout.errors import Invalid
@@ -202,8 +203,13 @@ def _instalments(
 
 
 def _timers(shop: ConfiguredSource, record: RawRow) -> dict[str, datetime]:
-    times = {name: _time(shop, record, column) for column in record if (name := timer_in_column(column))}
-    return {name: time for name, time in times.items() if time}
+    return {name: time for name, column in _timer_columns(tuple(record)) if (time := _time(shop, record, column))}
+
+
+@cache
+def _timer_columns(columns: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Return each timer's name with its column."""
+    return list({name: column for column in columns if (name := timer_in_column(column))}.items())
 
 
 def _attempts(shop: ConfiguredSource, order_no: str, record: RawRow, orders_account: str | None) -> list[NewAttempt]:
@@ -253,7 +259,7 @@ def _money(shop: ConfiguredSource, record: RawRow) -> tuple[int, str]:
 
 
 def _time(shop: ConfiguredSource, record: RawRow, name: str) -> datetime | None:
-    return _column(record, name, lambda value: instant_of(value, shop.zone))
+    return _column(record, name, lambda value: instant_of(value, shop.zone)) if name in record else None
 
 
 def _needed_time(shop: ConfiguredSource, record: RawRow, name: str) -> datetime:

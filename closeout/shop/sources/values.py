@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import TypeAdapter
 
-from closeout.clock import from_ms, to_ms
+from closeout.clock import EPOCH, from_ms, to_ms
 from closeout.errors import Invalid
 from closeout.money import DIGITS, to_minor
 from closeout.shop.sources.databases.protocol import Cell
@@ -17,6 +17,7 @@ WIDEST_ZONE_GAP = timedelta(hours=27)  # from UTC-12 to UTC+14, and a little mor
 LONGEST_TEXT = 200
 
 _EARLIEST, _LATEST = datetime(1990, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH, _ZERO = EPOCH.replace(tzinfo=None), timedelta()
 # As seconds this is the year 5138, and as milliseconds 1973: no order's time can be mistaken for the other unit.
 _MILLISECONDS_FROM = 10**11
 _NUMBER = re.compile(r"\d{1,20}(\.\d*)?", re.ASCII)
@@ -28,7 +29,7 @@ def cell(value: object) -> Cell:
     """Convert a driver's value to one of the types that JSON has."""
     if isinstance(value, bool):
         return int(value)
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, bytes):  # a BIT column, or text with a binary collation
         return value[0] if len(value) == 1 and value < b" " else value.decode(errors="surrogateescape")
@@ -61,7 +62,9 @@ def instant_of(value: Cell, zone: ZoneInfo) -> datetime | None:
             raise ValueError(text)
         if given.tzinfo:
             return from_ms(to_ms(given))
-        return from_ms(max(to_ms(given.replace(tzinfo=zone, fold=fold)) for fold in (0, 1)))
+        offset = min(zone.utcoffset(given) or _ZERO, zone.utcoffset(given.replace(fold=1)) or _ZERO)
+        instant = EPOCH + (given - _NAIVE_EPOCH - offset)
+        return from_ms(to_ms(instant)) if given.microsecond else instant
     if text in ("", "0", "0000-00-00"):
         return None
     if not _NUMBER.fullmatch(text):
