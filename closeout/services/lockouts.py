@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, or_, select
 
 from closeout.errors import Refusal
+from closeout.services.audit import log as audit
 from closeout.services.tokens import digest_of
 from closeout.store import Tx
 from closeout.store.tables.services import login_tries
@@ -50,6 +51,20 @@ def list_lockouts(tx: Tx, *among_tries: ColumnElement[bool]) -> list[Lockout]:
 
 def lockouts_of(name: str, lockouts: Iterable[Lockout]) -> list[Lockout]:
     return [lockout for lockout in lockouts if lockout.name_digest == _digest(name)]
+
+
+def address_lockouts(lockouts: Iterable[Lockout]) -> list[Lockout]:
+    """Return the lockouts that stop every name at an address."""
+    return [lockout for lockout in lockouts if lockout.name_digest is None]
+
+
+def unlock_address(tx: Tx, address: str) -> bool:
+    """Stop counting the tries from an address that is locked out, and return whether it was."""
+    from_there = login_tries.c.address == address
+    if was_locked := bool(address_lockouts(list_lockouts(tx, from_there))):
+        tx.conn.execute(login_tries.delete().where(from_there))
+        audit.record(tx, "address.unlocked", address=address)
+    return was_locked
 
 
 def count_try(tx: Tx, name: str, address: str) -> bool:

@@ -5,7 +5,7 @@ import sys
 import click
 
 from closeout.services import users
-from closeout.services.lockouts import list_lockouts, lockouts_of
+from closeout.services.lockouts import Lockout, address_lockouts, list_lockouts, lockouts_of, unlock_address
 from closeout.services.users import hash_password, random_password
 from closeout.store import Actor
 from closeout.store.tables.services import Role
@@ -41,6 +41,7 @@ def list_() -> None:
         for person in users.list_people(tx):
             locked = "\tlocked out" if lockouts_of(person.name, lockouts) and not person.disabled_at else ""
             click.echo(f"{person.name}\t{person.role}\t{'disabled' if person.disabled_at else 'enabled'}{locked}")
+    _warn_of_locked_addresses(lockouts)
 
 
 @user.command("password")
@@ -84,12 +85,23 @@ def enable(name: str) -> None:
 
 
 @user.command()
-@click.argument("name")
-def unlock(name: str) -> None:
-    """Lift the lockout that follows too many wrong passwords."""
+@click.argument("name", required=False)
+@click.option("--address", help="Unlock this address, from which nobody can log in. `list` names such addresses.")
+def unlock(name: str | None, address: str | None) -> None:
+    """Lift the lockout of a person or an address, which follows too many wrong passwords."""
+    if (name is None) == (address is None):
+        raise click.UsageError("Give either a NAME or --address.")
     with open_store().write(Actor.shell()) as tx:
-        was_locked = users.unlock(tx, users.get_person(tx, name))
-    click.echo(f"Unlocked {name}." if was_locked else f"{name} was not locked out.")
+        was_locked = unlock_address(tx, address) if address else users.unlock(tx, users.get_person(tx, name or ""))
+        lockouts = list_lockouts(tx)
+    click.echo(f"Unlocked {name or address}." if was_locked else f"{name or address} was not locked out.")
+    _warn_of_locked_addresses(lockouts)
+
+
+def _warn_of_locked_addresses(lockouts: list[Lockout]) -> None:
+    for lockout in address_lockouts(lockouts):
+        lift = f"closeout user unlock --address {lockout.address}"
+        click.echo(f"Nobody can log in from {lockout.address}. To lift that: {lift}", err=True)
 
 
 def _password(from_stdin: bool) -> tuple[str, str]:

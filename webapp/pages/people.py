@@ -4,7 +4,7 @@ from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from closeout.services import users
-from closeout.services.lockouts import list_lockouts, lockouts_of
+from closeout.services.lockouts import address_lockouts, list_lockouts, lockouts_of, unlock_address
 from closeout.services.permissions import Permission
 from closeout.services.users import hash_password
 from closeout.store import Tx
@@ -24,7 +24,13 @@ def index() -> ResponseReturnValue:
         people, lockouts = users.list_people(tx), list_lockouts(tx)
     if wants_csv():
         return csv_response("people", _COLUMNS, ([getattr(person, name) for name in _COLUMNS] for person in people))
-    return render_template("people/list.html", people=people, lockouts=lockouts, lockouts_of=lockouts_of)
+    return render_template(
+        "people/list.html",
+        people=people,
+        lockouts=lockouts,
+        lockouts_of=lockouts_of,
+        locked_addresses=address_lockouts(lockouts),
+    )
 
 
 @bp.post("/people")
@@ -62,6 +68,16 @@ def unlock() -> ResponseReturnValue:
     if not was_locked:
         return done(_("%(name)s was not locked out.", name=person.name), url_for(".index"), tone="info")
     return done(_("The lockout of %(name)s was lifted.", name=person.name), url_for(".index"))
+
+
+@bp.post("/people/unlock-address")
+@requires(Permission.ADMINISTER)
+def unlock_an_address() -> ResponseReturnValue:
+    with store().write(actor()) as tx:
+        was_locked = unlock_address(tx, address := request.form.get("address", ""))
+    if not was_locked:
+        return done(_("%(name)s was not locked out.", name=address), url_for(".index"), tone="info")
+    return done(_("The lockout of the address %(address)s was lifted.", address=address), url_for(".index"))
 
 
 @bp.post("/people/disable")

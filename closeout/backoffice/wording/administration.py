@@ -17,6 +17,7 @@ SENTENCES = {
     "person.password_changed": N_("%(name)s got a new password."),
     "person.disabled": N_("%(name)s was disabled."),
     "person.enabled": N_("%(name)s was enabled again."),
+    "address.unlocked": N_("The lockout of the address %(address)s was lifted."),
     "person.unlocked": N_("The lockout of %(name)s was lifted."),
     "token.created": N_("The token %(name)s, ending in %(hint)s, was made."),
     "token.revoked": N_("The token %(name)s, ending in %(hint)s, was revoked."),

@@ -282,6 +282,7 @@ ACTIONS = {
     "person.role_changed": N_("Role changed"),
     "person.password_changed": N_("Password changed"),
     "person.disabled": N_("Person disabled"),
+    "address.unlocked": N_("Lockout of an address lifted"),
     "person.unlocked": N_("Lockout lifted"),
     "person.enabled": N_("Person enabled"),
     "token.created": N_("Token created"),

@@ -28,7 +28,7 @@ def command(world, monkeypatch):
     for module in (token_commands, user_commands):
         monkeypatch.setattr(module, "open_store", lambda: world.store)
     groups = {"token": token_commands.token, "user": user_commands.user}
-    return lambda group, *words: CliRunner().invoke(groups[group], words)
+    return lambda group, *words, typed=None: CliRunner().invoke(groups[group], words, input=typed)
 
 
 def test_a_lockout_shows_where_and_until_when_and_an_admin_lifts_it(world, admin, clock, command):
@@ -64,6 +64,24 @@ def test_an_address_that_is_locked_out_is_shown_until_its_time_is_up(world, admi
     assert "Nobody can log in from 127.0.0.9 until 2026-03-02 08:15:00" in admin.get("/people").words
     clock.advance(minutes=15)
     assert "Nobody can log in" not in admin.get("/people").words
+
+
+def test_an_address_is_unlocked_on_the_page_or_by_command_and_no_other_with_it(world, admin, command):
+    for address in ("127.0.0.1", "127.0.0.9"):
+        for number in range(10):
+            guess(world, f"name{number}", 10, address)
+    assert Console(world).log_in("ada").status == 429
+    assert "closeout user unlock --address 127.0.0.1" in command("user", "list").stderr
+    assert "Nobody can log in from 127.0.0.1" in command("user", "unlock", "ada").stderr
+    assert command("user", "unlock").exit_code == 2
+
+    assert command("user", "unlock", "--address", "127.0.0.1").stdout == "Unlocked 127.0.0.1.\n"
+    assert Console(world).log_in("ada").path == "/"
+    assert admin.get("/people").field("address") == "127.0.0.9"
+    page = admin.post("/people/unlock-address", address="127.0.0.9")
+    assert "127.0.0.9 was lifted." in page.words and "Nobody can log in" not in page.words
+    assert "127.0.0.9 was not locked out." in admin.post("/people/unlock-address", address="127.0.0.9").words
+    assert "The lockout of the address 127.0.0.1 was lifted." in admin.get("/audit").words
 
 
 def test_a_disabled_persons_login_is_logged_by_name_and_does_not_count_once_they_are_enabled(world, admin):
@@ -118,6 +136,23 @@ def test_tokens_of_one_name_are_told_apart_by_their_endings(world, admin, comman
     assert command("token", "revoke", "shop", "--ending", "aaaa").output == "Revoked shop, ending in aaaa.\n"
     with world.store.read() as tx:
         assert [token_holder(tx, token) for token in made] == [None, "shop", None]
+
+
+def test_revoking_several_tokens_asks_first_at_a_terminal_and_says_so_in_a_script(world, command, monkeypatch):
+    with world.store.write(Actor.person("ada")) as tx:
+        made = [create_token(tx, "rotated") for _ in range(2)]
+
+    def holders():
+        with world.store.read() as tx:
+            return [token_holder(tx, token) for token in made]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(token_commands, "_is_at_a_terminal", lambda: True)
+        asked = command("token", "revoke", "rotated", typed="\n")
+    assert (asked.exit_code, holders()) == (1, ["rotated", "rotated"])
+    assert "2 tokens are named rotated" in asked.output
+    assert "all 2 tokens named rotated" in command("token", "revoke", "rotated").stderr
+    assert holders() == [None, None]
 
 
 def test_the_next_nightly_run_is_given_in_the_readers_zone(make_world, clock):
