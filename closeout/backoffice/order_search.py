@@ -20,6 +20,7 @@ from closeout.orders.model import BATCH, SELECT_ORDERS, Order, find_orders
 from closeout.orders.pauses import EVERYTHING, account_scope
 from closeout.orders.transition import DEADLINE
 from closeout.shop.sources.status import overdue_in_the_shop
+from closeout.shop.sources.untracked import is_untracked
 from closeout.store import Store, Tx
 from closeout.store.sql import among
 from closeout.store.tables.cases import cases
@@ -170,12 +171,13 @@ def _position_in(cursor: str, length: int) -> tuple[int, ...]:
 
 
 def orders_after(tx: Tx, after_id: int, limit: int, *, state: str | None = None) -> list[Order]:
-    """Return the next orders by id, optionally in one state. `state` may also be "overdue"."""
+    """Return the next orders by id, optionally in one state. `state` may also be "overdue" or "untracked"."""
     if not state:
         return find_orders(tx, orders.c.id > after_id, limit=limit)
-    if state == "overdue":
+    if state in ("overdue", "untracked"):
+        late = is_late_and_untracked(tx) if state == "untracked" else (orders.c.deadline <= tx.now) & ~is_untracked(tx)
         # "+ 0" keeps the planner on the few overdue orders, and off a walk through all ids.
-        query = SELECT_ORDERS.where(orders.c.deadline <= tx.now, orders.c.id + 0 > after_id).order_by(orders.c.id + 0)
+        query = SELECT_ORDERS.where(late, orders.c.id + 0 > after_id).order_by(orders.c.id + 0)
     else:
         # Given "state =", PostgreSQL walks all ids as if the states were evenly spread, but pending orders are last.
         place = (orders.c.state, orders.c.id)

@@ -18,7 +18,7 @@ bp = APIBlueprint("orders", __name__, tag="Orders")
 
 
 class OrderQuery(PageQuery):
-    state: Literal["", "pending", "overdue", "paid", "shipped", "completed", "closed"] = ""
+    state: Literal["", "pending", "overdue", "untracked", "paid", "shipped", "completed", "closed"] = ""
 
 
 @bp.post("/orders")

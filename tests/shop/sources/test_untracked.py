@@ -59,6 +59,9 @@ def test_a_deleted_row_leaves_every_overdue_figure_until_it_is_back(shop, connec
     status = world.source_status()
     assert (figures(world), alerted_order(world, clock)) == ((1, 1), "kept")
     assert (status.overdue.examples, status.preview.orders, status.unreadable_rows) == (["kept"], 1, 0)
+    for state, order_no in (("overdue", "kept"), ("untracked", "deleted")):
+        listed = world.api.get(f"/api/v1/orders?state={state}").json["orders"]
+        assert [order["order_no"] for order in listed] == [order_no]
     page = sign_in(world, "viewer").get("/orders/deleted").words
     assert "Pending Gone from the shop The shop's database no longer has this order." in page
 
