@@ -1,10 +1,13 @@
-"""What an installation costs when nothing happens, what an order costs on disk, and how quickly a command starts."""
+"""What an installation holds when idle and under steady work, what an order costs on disk, and how commands start."""
 
+import argparse
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 from bench import harness
@@ -13,8 +16,9 @@ from tests.support.installation import descendants
 from tests.support.servers import PostgresServer
 
 IDLE_SECONDS = 20
-ORDERS = 20_000
+ORDERS_PER_SECOND = 20
 WARM_UP_SECONDS = 65  # until each frequent chore has run once, and so has imported what it needs
+PAYMENT = {"amount_minor": 1999, "currency": "CNY"}
 COMMANDS = ("--help", "token list", "user list", "pause", "resume", "sweep", "audit verify", "reconcile")
 LIBRARIES = "import click, sqlalchemy; from pydantic import BaseModel"
 POSTGRES_LIBRARIES = f"{LIBRARIES}; import psycopg, sqlalchemy.dialects.postgresql"
@@ -25,29 +29,65 @@ def cpu_seconds(pids):
     return sum(int(one[11]) + int(one[12]) for one in fields) / os.sysconf("SC_CLK_TCK")
 
 
-def memory_mib(pids):
-    """Proportional set size, which counts a shared page once."""
-    lines = (line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+def memory_mib(process, measure="Pss"):
+    """By the name of the process, for `process` and all under it. PSS counts a shared page once, and RSS in each."""
+    found = Counter()
+    for pid in family(process):
+        kib = re.search(rf"^{measure}: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE)[1]
+        found[Path(f"/proc/{pid}/comm").read_text().strip()] += int(kib) / 1024
+    return found
 
 
-def idle(shop):
+def family(process):
+    return [process.pid, *(pid for pid in descendants(process.pid) if Path(f"/proc/{pid}").exists())]
+
+
+def connections(shop):
+    """How many the installation holds, without the one that asks."""
+    others = "datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()"
+    return harness.query(shop, f"SELECT count(*) FROM pg_stat_activity WHERE {others}")[0][0]
+
+
+def idle(shop, postgres, seconds):
     began = time.time()
     process = shop.up()
-    ready_seconds = time.time() - began
+    figures = {"ready after s": time.time() - began}
     time.sleep(WARM_UP_SECONDS)
-    pids = [process.pid, *(pid for pid in descendants(process.pid) if Path(f"/proc/{pid}").exists())]
+    pids, held = family(process), []
+    began, before = time.time(), cpu_seconds(pids)
+    for _ in range(seconds):
+        time.sleep(1)
+        held += [connections(shop)] if postgres else []
+    figures["% of one core"] = 100 * (cpu_seconds(pids) - before) / (time.time() - began)
+    if postgres:
+        figures |= {"connections": statistics.median(held), "most connections": max(held)}
+    shares, unshared = memory_mib(process), memory_mib(process, "Rss").total()
+    figures |= {"memory MiB": shares.total(), "ratio to the sum of RSS": shares.total() / unshared}
+    return figures | {f"{name} MiB": mib for name, mib in shares.items()}
 
-    def one_share():
-        before = cpu_seconds(pids)
-        time.sleep(IDLE_SECONDS)
-        return (cpu_seconds(pids) - before) / IDLE_SECONDS
 
-    share = statistics.median(one_share() for _ in range(3))
-    return {"ready after s": ready_seconds, "idle % of one core": 100 * share, "memory MiB": memory_mib(pids)}
+def growth(shop, postgres, title, minutes):
+    """Print the memory after each minute of steady orders. Three in five are paid, and the shop hears of each."""
+    process, timers = shop.up(), []
+    began = time.time()
+    for second in range(1, 60 * minutes + 1):
+        numbers = [f"S{second:07}{n:02}" for n in range(ORDERS_PER_SECOND)]
+        harness.post_all(shop, [("/orders", harness.order(number, timeout_seconds=10)) for number in numbers], 4)
+        paid = numbers[: ORDERS_PER_SECOND * 3 // 5]
+        harness.post_all(shop, [(f"/orders/{one}/payments", PAYMENT | {"payment_id": f"P{one}"}) for one in paid], 4)
+        if second % 60 == 0:
+            timers.append(memory_mib(process, "Rss")["timers"])
+            figures = {"timers RSS MiB": timers[-1], "all PSS MiB": memory_mib(process).total()}
+            figures |= {"connections": connections(shop)} if postgres else {}
+            harness.show(f"{title}, minute {second // 60}", figures)
+        time.sleep(max(began + second - time.time(), 0))
+    return {
+        "orders/s": 60 * minutes * ORDERS_PER_SECOND / (time.time() - began),
+        "timers RSS, ratio of the end to half way": timers[-1] / timers[(minutes - 1) // 2],
+    }
 
 
-def disk(shop, postgres):
+def disk(shop, postgres, orders):
     """Half the orders are paid and half time out, and the shop hears of each."""
 
     def size():
@@ -55,15 +95,16 @@ def disk(shop, postgres):
             return harness.query(shop, "SELECT pg_database_size(current_database())")[0][0]
         return harness.query(shop, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0]
 
-    before, payment = size(), {"amount_minor": 1999, "currency": "CNY"}
-    harness.place_many(shop, "20260301A", ORDERS // 2, timeout_seconds=1)
-    harness.place_many(shop, "20260301B", ORDERS // 2)
+    shop.up()
+    before = size()
+    harness.place_many(shop, "20260301A", orders // 2, timeout_seconds=1)
+    harness.place_many(shop, "20260301B", orders // 2)
     payments = [
-        (f"/orders/20260301B{n:09}/payments", payment | {"payment_id": f"42{n:026}"}) for n in range(ORDERS // 2)
+        (f"/orders/20260301B{n:09}/payments", PAYMENT | {"payment_id": f"42{n:026}"}) for n in range(orders // 2)
     ]
     harness.post_all(shop, payments, 16)
     shop.wait_for(lambda: not harness.query(shop, "SELECT 1 FROM deliveries LIMIT 1"))
-    return {"bytes per order": (size() - before) / ORDERS}
+    return {"bytes per order": (size() - before) / orders}
 
 
 def commands_ms(shop, libraries):
@@ -80,11 +121,29 @@ def commands_ms(shop, libraries):
 
 
 def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeat", type=int, default=1)
+    parser.add_argument("--only", default="", help="run only the rows whose title matches this pattern")
+    parser.add_argument("--idle-seconds", type=int, default=30, help="how long to watch, after the warm-up")
+    parser.add_argument("--orders", type=int, default=20_000, help="for the disk")
+    parser.add_argument("--minutes", type=int, default=20, help="for the growth")
+    options = parser.parse_args(argv)
+    rows = {
+        "commands in ms": lambda shop, server, _: commands_ms(shop, POSTGRES_LIBRARIES if server else LIBRARIES),
+        "idle": lambda shop, server, _: idle(shop, server, options.idle_seconds),
+        "disk": lambda shop, server, _: disk(shop, server, options.orders),
+        "growth": lambda shop, server, title: growth(shop, server, title, options.minutes),
+    }
     with PostgresServer(durable=True) as postgres, harness.quick_shop() as settings:
-        for title, server in (("PostgreSQL", postgres), ("SQLite", None)):
+
+        def once(measure, server, title):
             with harness.installation(server, **settings) as shop:
-                harness.show(f"{title}, ms to run", commands_ms(shop, POSTGRES_LIBRARIES if server else LIBRARIES))
-                harness.show(title, idle(shop) | disk(shop, server))
+                return measure(shop, server, title)
+
+        for database, server in (("PostgreSQL", postgres), ("SQLite", None)):
+            for row, measure in rows.items():
+                if re.search(options.only, title := f"{row}, {database}"):
+                    harness.show(title, harness.medians([once(measure, server, title) for _ in range(options.repeat)]))
 
 
 if __name__ == "__main__":
