@@ -9,8 +9,8 @@ import logging
 import os
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from filelock import lock_descriptor
@@ -51,15 +51,20 @@ def socket_path(settings: Settings) -> Path:
 @contextmanager
 def private_redis(settings: Settings) -> Iterator[None]:
     """Keep the private Redis running during the block, unless a Redis URL is set or no server is installed."""
+    with tending_private_redis(settings) as tend, running([Loop("redis", tend, 1)] if tend else []):
+        yield
+
+
+@contextmanager
+def tending_private_redis(settings: Settings) -> Iterator[Callable[[], None] | None]:
+    """As `private_redis`, with no thread. Yield a function to call now and then, or None if there is no server."""
     if settings.redis_url or not (program := redis_program()):
-        yield
+        yield None
         return
-    supervisor = _RedisSupervisor(
-        program, socket_path(settings), fast_tick=bool(_TIMED_BY_REDIS & set(settings.backends))
-    )
-    supervisor.step()
-    with running([Loop("redis", supervisor.step, 1, close=supervisor.close)]):
-        yield
+    fast_tick = bool(_TIMED_BY_REDIS & set(settings.backends))
+    with closing(_RedisSupervisor(program, socket_path(settings), fast_tick=fast_tick)) as supervisor:
+        supervisor.step()
+        yield supervisor.step
 
 
 class _RedisSupervisor:
@@ -97,7 +102,7 @@ class _RedisSupervisor:
             ended.end()
             log.warning("The private Redis ended", extra={"log": str(self._socket.with_name("redis.log"))})
         self._socket.unlink(missing_ok=True)
-        self._server = Child(self._command)
+        self._server = Child.run(self._command)
         give_up_at = time.monotonic() + _START_SECONDS
         while not self._socket.exists() and time.monotonic() < give_up_at:
             time.sleep(0.01)

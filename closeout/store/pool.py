@@ -26,7 +26,8 @@ _SPARING_SECONDS = 30
 _RETRY_SECONDS = 0.25
 # A refused connection carries no SQLSTATE, only the server's words: PostgreSQL's in English and Chinese, PgBouncer's.
 _SERVER_IS_FULL = re.compile(
-    "too many (clients|connections)|connection slots are reserved|太多的客户|连接太多|保留的连接|no more connections allowed"
+    "too many (clients|connections)|connection slots are reserved|太多的客户|连接太多|保留的连接"
+    "|no more connections allowed"
 )
 
 

@@ -3,15 +3,17 @@
 import base64
 import os
 import secrets
+import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from closeout.errors import Unavailable
 from closeout.orders.events import publish_shop_setting
 from closeout.outbound import Http, NoAnswer
 from closeout.services.audit.search import AuditFilter, search
@@ -33,7 +35,8 @@ from jobs.demo.simulation import (
     serving,
 )
 from jobs.loops import Loop, running
-from jobs.roles.supervisor import require_free_port, run_up, url_of
+from jobs.processes import Child
+from jobs.roles.supervisor import STOP_SECONDS, require_free_port, url_of
 from jobs.schedule import CHORES
 
 HOST = "127.0.0.1"
@@ -99,7 +102,20 @@ def run_demo(port: int, stopping: threading.Event, when_ready: Callable[[Welcome
             traffic = _Traffic(Buyers(welcome.url, welcome.token, shop), welcome, when_ready)
             cards = Loop("simulated card gateway", partial(send_past_weeks, store, _SHOP), 1)
             with running([Loop("simulated buyers", traffic.step, 0.1), Loop("simulated bank", bank, 1), cards]):
-                run_up(environ, HOST, port, stopping)
+                _run_up(environ, port, stopping)
+
+
+def _run_up(environ: Mapping[str, str], port: int, stopping: threading.Event) -> None:
+    """Run `closeout up` until `stopping` is set. It forks, which this process, with its threads, must not do."""
+    # -P: a folder named `jobs` in the current directory must not shadow ours.
+    up = Child.run([sys.executable, "-P", "-m", "webapp.cli", "up", "--host", HOST, "--port", str(port)], environ)
+    try:
+        while not stopping.wait(0.25):
+            if up.exit_code() is not None:
+                raise Unavailable("demo_ended", "The demo has ended, because `closeout up` did.")
+    finally:
+        up.ask_to_stop()
+        up.end(STOP_SECONDS + 1)
 
 
 def _prepare(store: Store, url: str) -> Welcome:

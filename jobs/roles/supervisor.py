@@ -1,21 +1,27 @@
-"""`closeout up`: each role in a process of its own, started again whenever it ends."""
+"""`closeout up`: each role in a process of its own, started again whenever it ends.
 
+The roles are forks of this process, so the code that it has loaded is in memory once. It must therefore have no thread
+and no open connection while it supervises.
+"""
+
+import importlib
 import logging
 import socket
-import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 
+from closeout.collector import loading_for_good
 from closeout.errors import Conflict
 from closeout.retries import Backoff
-from closeout.settings import Settings, load_settings
+from closeout.settings import Settings
 from closeout.store import Store
 from closeout.timers.arming import missing_redis
 from closeout.timers.heartbeats import TIMEOUTS, worker_queues
 from closeout.timers.outages import note_earlier_use
-from jobs.private_redis import private_redis
+from jobs.private_redis import tending_private_redis
 from jobs.processes import Child
 
 log = logging.getLogger(__name__)
@@ -24,25 +30,25 @@ STOP_SECONDS = 7
 _POLL_SECONDS = 0.25
 _RESTARTS = Backoff(timedelta(seconds=0.25), timedelta(seconds=4), jitter=0)
 _STEADY_SECONDS = 10
-# -P: a folder named `jobs` in the current directory must not shadow ours.
-_CLOSEOUT = (sys.executable, "-P", "-m", "webapp.cli")
+# What several roles use. The rest, such as Flask, would only be copied if it were loaded here.
+_SHARED_MODULES = ("jobs.roles.timers", "jobs.roles.worker", "jobs.roles.scheduler")
 
 Arguments = Sequence[str]
+RunCommand = Callable[[Arguments], object]  # runs `closeout` with these arguments, in the calling process
 
 
-def run_up(environ: Mapping[str, str], host: str, port: int, stopping: threading.Event) -> None:
-    """Run the installation that `environ` names until `stopping` is set. Any thread may call it."""
-    with Store.open(load_settings(environ)) as store:
+def run_up(settings: Settings, host: str, port: int, run_command: RunCommand, stopping: threading.Event) -> None:
+    """Run every role until `stopping` is set."""
+    with Store.open(settings) as store:
         require_free_port(host, port)
         note_earlier_use(store)
-        roles = [("web", "--host", host, "--port", str(port)), ("timers",), *worker_roles(store.settings)]
-    if advice := missing_redis(store.settings):
+    roles = [("web", "--host", host, "--port", str(port)), ("timers",), *worker_roles(settings)]
+    if advice := missing_redis(settings):
         log.warning("%s", advice)
     else:
         roles.append(("scheduler",))
-    log.info("Starting", extra={"url": url_of(host, port), "home": str(store.settings.home)})
-    with private_redis(store.settings):
-        supervise(roles, environ, stopping)
+    log.info("Starting", extra={"url": url_of(host, port), "home": str(settings.home)})
+    supervise(settings, roles, run_command, stopping)
 
 
 def worker_roles(settings: Settings) -> list[Arguments]:
@@ -51,20 +57,36 @@ def worker_roles(settings: Settings) -> list[Arguments]:
     return [("worker", "--queue", queue) for queue, count in counts.items() for _ in range(count)]
 
 
-def supervise(roles: Sequence[Arguments], environ: Mapping[str, str], stopping: threading.Event) -> None:
-    supervised = [_SupervisedRole(arguments, environ) for arguments in roles]
-    try:
-        while not stopping.is_set():
-            for role in supervised:
-                role.keep_running()
-            stopping.wait(_POLL_SECONDS)
-    finally:
-        children = [role.child for role in supervised if role.child]
-        for child in children:
-            child.ask_to_stop()
-        give_up_at = time.monotonic() + STOP_SECONDS
-        for child in children:
-            child.end(give_up_at - time.monotonic())
+def supervise(
+    settings: Settings, roles: Sequence[Arguments], run_command: RunCommand, stopping: threading.Event
+) -> None:
+    """Keep the roles and the private Redis running until `stopping` is set."""
+    with loading_for_good():  # a collection in a role would write to every object, and so copy every page
+        for module in _SHARED_MODULES:
+            importlib.import_module(module)
+    supervised = [_SupervisedRole(arguments, run_command) for arguments in roles]
+    with tending_private_redis(settings) as tend_redis:
+        try:
+            while not stopping.is_set():
+                for role in supervised:
+                    role.keep_running()
+                try:
+                    if tend_redis:
+                        tend_redis()
+                except OSError as error:
+                    log.error("The private Redis could not be started", extra={"cause": str(error)})
+                    stopping.wait(_RESTARTS.longest.total_seconds())
+                stopping.wait(_POLL_SECONDS)
+        finally:
+            _stop([role.child for role in supervised if role.child])
+
+
+def _stop(children: Sequence[Child]) -> None:
+    for child in children:
+        child.ask_to_stop()
+    give_up_at = time.monotonic() + STOP_SECONDS
+    for child in children:
+        child.end(give_up_at - time.monotonic())
 
 
 def url_of(host: str, port: int) -> str:
@@ -93,9 +115,10 @@ def require_free_port(host: str, port: int) -> str:
 class _SupervisedRole:
     """One role's process. If it keeps exiting, it is restarted at growing intervals."""
 
-    def __init__(self, arguments: Arguments, environ: Mapping[str, str]) -> None:
+    def __init__(self, arguments: Arguments, run_command: RunCommand) -> None:
         self._arguments = arguments
-        self._environ = environ
+        self._name = f"worker {arguments[-1]}" if arguments[0] == "worker" else arguments[0]
+        self._work = partial(run_command, arguments)
         self._start_at = 0.0
         self._quick_exits = 0
         self.child: Child | None = None
@@ -112,7 +135,7 @@ class _SupervisedRole:
         if not self.child and now >= self._start_at:
             self._start_at = now
             try:
-                self.child = Child([*_CLOSEOUT, *self._arguments], self._environ)
+                self.child = Child.fork(self._name, self._work)
             except OSError as error:  # out of memory or of processes, which is no reason to stop the other roles
                 log.error("A role could not be started", extra={"command": self._arguments[0], "cause": str(error)})
                 self._start_at = now + _RESTARTS.longest.total_seconds()

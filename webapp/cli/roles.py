@@ -1,7 +1,5 @@
 """The servers: `closeout up`, and a command for each role. Each imports only its own code."""
 
-import os
-
 import click
 
 from closeout.logs import configure_logs
@@ -9,9 +7,9 @@ from closeout.settings import Settings, load_settings
 from closeout.timers.arming import missing_redis
 from closeout.timers.heartbeats import CHORES, TIMEOUTS
 from closeout.timers.outages import note_earlier_use
-from jobs.private_redis import private_redis
 from jobs.processes import stop_signal
 from jobs.roles import supervisor
+from webapp.cli import main
 from webapp.cli.context import open_store
 
 host_option = click.option("--host", help="The address to listen on. Default: 127.0.0.1, or host under [web].")
@@ -25,7 +23,7 @@ def up(host: str | None, port: int | None) -> None:
     """Run every role, and start again any that ends."""
     settings = _begin("up")
     host, port = host or settings.web.host, port or settings.web.port
-    supervisor.run_up(os.environ, host, port, stop_signal(supervisor.STOP_SECONDS + 2))
+    supervisor.run_up(settings, host, port, _run_command, stop_signal(supervisor.STOP_SECONDS + 2))
 
 
 @click.command()
@@ -69,9 +67,13 @@ def worker(queue: str | None) -> None:
 
         run_worker(open_store(), queue, stop_signal())
         return
-    roles = supervisor.worker_roles(open_store().settings)
-    with private_redis(settings):
-        supervisor.supervise(roles, os.environ, stop_signal(supervisor.STOP_SECONDS + 2))
+    open_store().close()  # a database that cannot be used is refused here, in plain words
+    roles = supervisor.worker_roles(settings)
+    supervisor.supervise(settings, roles, _run_command, stop_signal(supervisor.STOP_SECONDS + 2))
+
+
+def _run_command(arguments: supervisor.Arguments) -> None:
+    main(arguments, prog_name="closeout")
 
 
 def _begin(role: str, *, needs_redis: bool = False) -> Settings:

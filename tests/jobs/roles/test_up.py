@@ -1,10 +1,12 @@
 """`closeout up` and single roles, as real processes."""
 
 import json
+import re
 import signal
 import socket
 import stat
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -100,6 +102,23 @@ def test_whatever_is_killed_is_started_again_and_all_die_with_up(home):
         children = descendants(up.pid)
         shop.stop(up, signal.SIGKILL)
         wait_for(lambda: not any(map(is_running, children)), what="the children to end")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("database", "command"), [("sqlite", "up"), ("postgresql", "up"), ("postgresql", "worker")])
+def test_a_supervisor_has_no_thread_or_connection_for_its_forks_to_inherit(home, database_url, command):
+    with Installation(home, database_url=database_url) as shop:
+        supervisor = shop.start(command)
+
+        def names():
+            return {Path(f"/proc/{pid}/comm").read_text().strip() for pid in descendants(supervisor.pid)}
+
+        shop.wait_for(lambda: {"worker timeouts", "worker chores"} <= names(), "the workers")
+        shop.wait_for(lambda: shop.log().count("message=Started") >= 3, "the roles to start")
+        open_files = [str(link.readlink()) for link in Path(f"/proc/{supervisor.pid}/fd").iterdir()]
+        assert [name for name in open_files if re.search(r"^socket:|\.db(-wal|-shm)?$", name)] == []
+        assert len(list(Path(f"/proc/{supervisor.pid}/task").iterdir())) == 1
+        assert shop.stop(supervisor) == 0
 
 
 @pytest.mark.slow
