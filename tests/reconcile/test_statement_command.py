@@ -121,7 +121,7 @@ def test_findings_of_other_accounts_and_earlier_runs_stand_apart_from_the_files_
     path = books.file(paid(books.place("A1")))
     own, others = closeout("reconcile", path, "--account", "bank").stdout.split("Not about lines of these files")
     assert ("A1" in own, "B1" in own, "A1" in others) == (True, False, False)
-    assert "Account: cards. First found by run 1." in others
+    assert "Account: cards. Found by run 1." in others
     assert not own.rstrip().endswith("Done:")
 
     found = {one["order_no"]: one for one in books.api.get("/api/v1/runs/2").json["findings"]}

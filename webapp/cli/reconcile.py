@@ -209,7 +209,7 @@ def _finding_text(finding: Finding, run: Run) -> str:
     if not finding.is_about_files_of(run.id) and finding.money_account:
         notes.append(f"Account: {finding.money_account}.")
     if finding.run_id != run.id:
-        notes.append(f"First found by run {finding.run_id}.")
+        notes.append(f"Found by run {finding.run_id}.")
     note = " ".join(filter(None, notes))
     name = finding.order_no or readable_id(finding.params.get("payment_id") or finding.subject.strip()) or _NO_ID
     return f"{name:<24} {finding.kind:<18} {finding.action:<16} {money:>16}  {note}".rstrip()

@@ -123,7 +123,7 @@ def _of_allocation(row: AnyRow, transaction: tuple[Any, ...], earlier_minor: int
         )
     own_fee_minor = fee_minor if net_currency == currency else 0
     money = (amount_minor, own_fee_minor, currency, payout_id, gross_minor - own_fee_minor, net_currency)
-    yield (posting := Posting(*named, *money, status, statement_id))
+    yield (posting := Posting(at_ms, account, *named[2:], *money, status, statement_id))
     if fee_minor != own_fee_minor:
         yield posting._replace(
             kind=BalanceKind.FEE.value,

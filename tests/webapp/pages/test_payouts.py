@@ -35,6 +35,15 @@ def test_a_payouts_page_opens_its_orders_and_each_sum_its_lines(desk, monkeypatc
     assert "It is a gateway's payout" in viewer.get(f"/transactions/{desk.credit_id('po_1')}").words
 
 
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_lists_show_the_sum_of_the_lines_of_a_payout_that_arrived_in_full_but_differs(desk):
+    desk.sell_and_pay_out("220.47")
+    desk.from_bank(credit("po_1", "220.47"))
+    viewer = sign_in(desk, "viewer")
+    for path in ("/payouts", "/money"):
+        assert "Differs Its lines add up to 230.47 CNY" in viewer.get(path).words
+
+
 def test_a_person_matches_a_short_credit_accepts_the_difference_and_undoes_the_match(desk):
     desk.from_gateway(payout())
     desk.from_bank(rent(1), credit("Interest", "0.12"), credit("<b>Cards</b>", "220.47"), rent(20))

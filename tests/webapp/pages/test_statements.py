@@ -124,7 +124,7 @@ def test_findings_of_other_accounts_and_earlier_runs_stand_apart_from_the_files_
     desk.reconcile(paid(desk.place("OURS")), account="bank")
     own, others = operator.get("/reconciliation/runs/2").words.split("These are not about lines of this run's files.")
     assert ("OURS" in own, "SHORT" in own, "OURS" in others) == (True, False, False)
-    assert "account cards First found by run 1" in others
+    assert "account cards Found by run 1" in others
     rows = exported(operator, "/reconciliation/runs/2")
     assert [(row["order_no"], row["account"], row["found_by_run"]) for row in rows] == [
         ("SHORT", "cards", "1"),
