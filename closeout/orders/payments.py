@@ -257,7 +257,10 @@ def _audit_entries(
         return []
     if was and now and (was.order_no, was.unclaimed_case_id is None) == (now.order_no, now.unclaimed_case_id is None):
         return [_audit_entry("money.revised", now, was=was.amount_minor)]
-    entries = [_audit_entry("money.removed", was)] if was and (was.order_no in known or now is None) else []
+    # Money that came before its order already has its number, and leaves no order when the order arrives.
+    is_claimed = was and now and was.order_no == now.order_no and was.unclaimed_case_id is not None
+    has_left = was and not is_claimed and (was.order_no in known or now is None)
+    entries = [_audit_entry("money.removed", was)] if was and has_left else []
     if now and now.transaction_id not in stored.entries:
         entries.append(_audit_entry("money.recorded", now))
     elif now and now.unclaimed_case_id is None and not now.is_payout:

@@ -184,7 +184,11 @@ def _place(origin: Origin, file_name: str | None) -> dict[str, Any]:
 
 
 def _line(entry: Entry, file_names: Mapping[int | None, str]) -> dict[str, Any] | None:
-    line = entry.line or next((record for record in entry.records if record.origin), None)
+    """Describe the entry's statement line. One in this run's files that gives another amount comes first."""
+    lines = [record for record in (entry.line, *entry.records) if record and record.origin]
+    in_files = [record for record in lines if record.origin and record.origin.statement_id in file_names]
+    differing = [one for one in in_files if (one.amount_minor, one.currency) != (entry.amount_minor, entry.currency)]
+    line = next(iter(differing or lines), None)
     if line is None or line.origin is None:
         return None
     return {

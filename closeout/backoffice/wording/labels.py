@@ -69,7 +69,7 @@ ROUTES = {
 CASE_KINDS = {kind.value: definition.title for kind, definition in KINDS.items()}
 
 RESOLUTIONS = {
-    "settled": N_("Settled by itself"),
+    "settled": N_("No longer applies"),
     "withdrawn": N_("Withdrawn"),
     "accepted": N_("Accepted"),
     "force_closed": N_("Force-closed"),
@@ -364,6 +364,13 @@ def reason_of(reader: Reader, row: AuditRow) -> str:
         case "case.acted" | "login.ended" | "run.failed":  # its sentence says it, or the run's page
             return ""
     return reader.label(_REASONS, row.reason) if row.reason in _REASONS else cause_of(reader, row.reason, row.detail)
+
+
+def closer_of(reader: Reader, closed_by: str) -> str:
+    """Return who closed an order, in words. A person, a token and a source go by their own names."""
+    if closed_by in BACKENDS:
+        return reader.say(N_("the timer backend %(name)s"), {"name": closed_by})
+    return reader.label(_SYSTEM_ACTORS, closed_by) if closed_by == "reconcile" else closed_by
 
 
 def actor_of(reader: Reader, row: AuditRow) -> str:

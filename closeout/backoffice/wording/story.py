@@ -60,10 +60,10 @@ _SENTENCES = {
     "order.retried": N_("A retry was asked for."),
     "order.reopen_requested": N_("The shop was asked whether the order can be reopened."),
     "order.reopen_requested:late_payment": N_(
-        "Paid after the close, so the shop was asked whether it can be reopened."
+        "The payment came to light after the close, so the shop was asked whether it can be reopened."
     ),
     "order.reopened": N_("The order was reopened."),
-    "order.reopened:late_payment": N_("Paid after the close, so the order was reopened."),
+    "order.reopened:late_payment": N_("The payment came to light after the close, so the order was reopened."),
     "order.reopened:shop_agreed": N_("The shop agreed, so the order was reopened."),
     "order.reopened:stock_taken": N_("Reopened on a person's word, with no answer from the shop."),
     "order.kept_closed": N_("Kept closed on a person's word, with no answer from the shop."),

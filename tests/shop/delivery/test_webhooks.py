@@ -8,6 +8,7 @@ from closeout.shop.delivery.answers import mark_handled_by_hand
 from closeout.shop.delivery.webhooks import send_test_event
 from closeout.shop.delivery.worker import DeliveryWorker
 from closeout.timeouts.failures import count_failed, failures_by_cause
+from tests.support.console import sign_in
 from tests.support.receiver import SECRET
 from tests.support.servers import free_port, wait_for
 
@@ -121,6 +122,26 @@ def test_a_refused_reopen_leaves_only_the_money_owed(world, receiver, clock):
     world.refund("A1", 1)
     assert (world.state(), world.owed()) == ("closed", [("refund_due", 999)])
     assert receiver.received[-1]["data"]["refund_due_minor"] == 1000
+
+
+def test_the_console_does_not_call_a_refused_reopen_settled(world, receiver, clock):
+    receiver.refuse("order.reopen_requested")
+    close_one(world, clock)
+    world.pay()
+    world.sweep()
+    viewer = sign_in(world, "viewer")
+    assert "The case ended as another was opened: Refund due #2" in viewer.get("/cases/1").words
+    words = viewer.get("/orders/A1").words
+    assert "by the timer backend scan" in words and "The payment came to light after the close" in words
+    assert "A case ended (Paid but closed): No longer applies." in words
+
+
+def test_the_overview_says_why_more_events_wait_than_have_failed(world, receiver, clock):
+    receiver.answer = lambda event: 500
+    close_one(world, clock, 400)
+    clock.advance(minutes=2)
+    words = sign_in(world, "viewer").get("/").words
+    assert "2 events have not reached the shop" in words and "any others are waiting their turn" in words
 
 
 @pytest.mark.parametrize("meanwhile", [lambda world: world.refund(), lambda world: world.do(actions.cancel)])

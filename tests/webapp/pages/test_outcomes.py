@@ -182,3 +182,14 @@ def test_a_reopened_order_has_time_to_be_paid_however_late_the_shop_agrees(make_
     assert (world.sweep().closed, world.order().deadline) == (0, clock.now + timedelta(minutes=left))
     is_explained = "ran out while the shop was being asked" in sign_in(world).get("/orders/A1").words
     assert is_explained == (answered_after >= 60)
+
+
+def test_the_result_of_a_list_names_its_action_though_nothing_changed(world, operator):
+    assert "Release · otto" in operator.post("/more-time", do="release", orders=world.place(), note="checked").words
+
+
+def test_money_that_came_before_its_order_is_not_said_to_have_left_it(world, operator):
+    world.post("A1", "payments", payment_id="P1", amount_minor=1000, currency="CNY")
+    world.place("A1")
+    words = operator.get("/orders/A1").words
+    assert "was found to belong to this order" in words and "no longer counts here" not in words

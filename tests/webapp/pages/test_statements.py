@@ -118,6 +118,13 @@ def test_a_held_slip_says_its_cause_wherever_it_shows_and_puts_dismissing_first(
     assert "The amounts seem to be in minor units" in operator.get("/audit?action=run.held").words
 
 
+def test_a_finding_shows_the_line_of_its_own_run_that_contradicts_an_earlier_statement(desk, operator):
+    desk.reconcile(paid(desk.place("A1")))
+    desk.reconcile(paid("A1", 100_000))
+    words = operator.get("/reconciliation/runs/2").words
+    assert "says 1,000.00" in words and "an earlier statement" not in words
+
+
 @on_both_databases
 def test_findings_of_other_accounts_and_earlier_runs_stand_apart_from_the_files_own(desk, operator):
     desk.reconcile(paid(desk.place("SHORT"), 900), account="cards")
