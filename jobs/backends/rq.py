@@ -8,6 +8,7 @@ is found when it moves or goes. A second that is left with no timer loses its jo
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 from redis import Redis
@@ -25,6 +26,8 @@ HANDLER = "fire_second"
 _JOB_SECONDS = 120
 # After this many, the rest of a burst goes to the back of the queue, behind the seconds that have come due meanwhile.
 _BATCHES_PER_JOB = 3
+# If none has, the job goes on for up to this long, since starting the next costs about as much as half a batch.
+_STINT_SECONDS = 1
 # The job of a second this near may run before the new timers are stored, so they get a job of their own.
 _NEAR_MS = 50
 _REPAIRS_AT_ONCE = 100
@@ -124,12 +127,12 @@ class Rq:
 
     def fire_second(self, fire: Fire, second: int) -> None:
         """Claim and fire one second's timers. This is the job that RQ workers run."""
-        key = self._timers_key(second)
+        key, stop_at = self._timers_key(second), time.monotonic() + _STINT_SECONDS
         with self._link.use() as redis:
             if redis.zcount(key, "-inf", host_ms()) > _BATCHES_PER_JOB * BATCH:
                 # Queued before the work, so that an idle worker joins in, and queues one more in its turn.
                 self._link.queues.enqueue(TIMEOUTS, HANDLER, second, _JOB_SECONDS)
-            for _ in range(_BATCHES_PER_JOB):
+            for batches in count(1):
                 now_ms = host_ms()
                 claimed = redis.eval(_CLAIM, 1, key, now_ms, now_ms + LEASE_MS, BATCH)
                 if timers := unpack(claimed):
@@ -137,6 +140,11 @@ class Rq:
                 redis.eval(_FORGET, 3, key, self._seconds_key(), self._due_times_key(), second, claimed)
                 if len(timers) < BATCH:
                     return
+                if batches >= _BATCHES_PER_JOB and (time.monotonic() > stop_at or self._another_job_waits()):
+                    return
+
+    def _another_job_waits(self) -> bool:
+        return self._link.queues.queue(TIMEOUTS).count > 1  # one is the rest of this burst
 
     def _disarm(self, redis: Redis, keys: Sequence[int]) -> None:
         queues = self._link.queues

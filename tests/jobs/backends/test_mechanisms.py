@@ -21,7 +21,8 @@ from closeout.store import Store
 from closeout.store.tables.timers import armings
 from closeout.timers import arming
 from closeout.timers.arming import Timer, forget_unseen_backends
-from jobs.backends import keyspace
+from closeout.timers.heartbeats import TIMEOUTS
+from jobs.backends import keyspace, rq
 from jobs.queues import JsonJob, second_of
 from jobs.redis_link import RedisLink
 from tests.support.rig import Rig
@@ -97,6 +98,20 @@ def test_rq_still_finds_a_timer_that_moved_while_its_earlier_one_was_firing(on_r
     assert redis.keys(f"*{second_of(later_ms)}")
     rig.backend.disarm([1])
     assert redis.keys(f"*{second_of(later_ms)}") == []
+
+
+@pytest.mark.parametrize(("others_waiting", "expected"), [(0, 5000), (1, 3000)])
+def test_an_rq_job_leaves_a_burst_only_for_another_job(on_redis, redis, monkeypatch, others_waiting, expected):
+    monkeypatch.setattr(rq, "_STINT_SECONDS", 3600)
+    rig, second, fired = on_redis("rq"), host_ms() // 1000 + 3600, []
+    rig.backend.arm([Timer(key, second * 1000) for key in range(1, 5001)])
+    with closing(RedisLink(rig.world.store)) as link:
+        link.queues.queue(TIMEOUTS).empty()
+        for _ in range(others_waiting):
+            link.queues.enqueue(TIMEOUTS, rq.HANDLER, second + 1, 60)
+        rig.backend.fire_second(fired.extend, second)
+        assert link.queues.queue(TIMEOUTS).jobs[-1].args == [second]
+    assert len(set(fired)) == expected
 
 
 def test_rq_runs_an_order_that_is_added_to_a_second_that_has_run(on_redis):
