@@ -34,9 +34,8 @@ def currency_code(text: str) -> str:
 
 def to_minor(major: Decimal, currency: str) -> int:
     """Convert a signed amount to minor units exactly. Refuse one that would need rounding."""
-    if not major.is_finite() or major.adjusted() > 19 or abs(major.scaleb(DIGITS[currency])) > MAX_MINOR:
+    if not major.is_finite() or major.adjusted() > 19 or abs(minor := major.scaleb(DIGITS[currency])) > MAX_MINOR:
         raise Invalid("amount_too_large", "The amount %(value)s is too large.", value=str(major)[:40])
-    minor = major.scaleb(DIGITS[currency])
     if minor != minor.to_integral_value():
         raise Invalid(
             "amount_too_precise",

@@ -38,6 +38,8 @@ _SPELT_UMLAUT = re.compile("(?<=[AOU])E")
 
 def fold(text: str) -> str:
     """Return a text's letters and digits in upper case: what is left of an order number however it is typed."""
+    if text.isascii() and text.isalnum():
+        return text.upper()
     return _NOT_IN_A_WORD.sub("", normalize("NFKC", text)).upper()
 
 

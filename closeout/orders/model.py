@@ -88,7 +88,8 @@ class Order(NamedTuple):
 SELECT_ORDERS = select(*(orders.c[name] for name in Order._fields))
 # Rows are always locked in the order of their ids, so that two batches cannot deadlock.
 _WITH_IDS = SELECT_ORDERS.where(among_param(orders.c.id, "keys")).order_by(orders.c.id)
-_WITH_NUMBERS = SELECT_ORDERS.where(among_param(orders.c.order_no, "keys")).order_by(orders.c.id)
+# "+ 0" keeps a plan that was made for a small table from walking all of it in that order.
+_WITH_NUMBERS = SELECT_ORDERS.where(among_param(orders.c.order_no, "keys")).order_by(orders.c.id + 0)
 _BY_ID, _LOCK_BY_ID = Prepared(_WITH_IDS), Prepared(_WITH_IDS.with_for_update())
 _BY_NUMBER, _LOCK_BY_NUMBER = Prepared(_WITH_NUMBERS), Prepared(_WITH_NUMBERS.with_for_update())
 _STATES = Prepared(select(orders.c.order_no, orders.c.state).where(among_param(orders.c.order_no, "keys")))

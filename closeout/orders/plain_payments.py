@@ -53,8 +53,8 @@ _LOCK = Prepared(
         (orders.c.state == State.PENDING.value) & ~orders.c.watched,
         orders.c.has_attempts,
     )
-    .where(among_param(orders.c.order_no, "numbers"))
-    .order_by(orders.c.id)
+    .where(among_ids(orders.c.order_no, "numbers"))
+    .order_by(orders.c.id + 0)
     .with_for_update()
 )
 _IN_USE = Prepared(

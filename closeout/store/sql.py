@@ -50,8 +50,11 @@ class _Among(FunctionElement[bool]):
 @compiles(_Among, "postgresql")
 def _among_postgresql(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
     column, values = (compiler.process(clause, **options) for clause in element.clauses)
-    numbers = isinstance(next(iter(element.clauses)).type, BigInteger)
-    return f"({column} = ANY (CAST({values.removesuffix('::VARCHAR')} AS {'bigint' if numbers else 'text'}[])))"
+    return f"({column} = ANY (CAST({values.removesuffix('::VARCHAR')} AS {_array_type(element)})))"
+
+
+def _array_type(element: _Among) -> str:
+    return "bigint[]" if isinstance(next(iter(element.clauses)).type, BigInteger) else "text[]"
 
 
 @compiles(_Among, "sqlite")
@@ -67,7 +70,8 @@ class _AmongIds(_Among):
 @compiles(_AmongIds, "postgresql")
 def _among_ids_postgresql(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
     key, ids = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"({key} = ANY (CAST((SELECT CAST({ids.removesuffix('::VARCHAR')} AS bigint[])) AS bigint[])))"
+    array = _array_type(element)
+    return f"({key} = ANY (CAST((SELECT CAST({ids.removesuffix('::VARCHAR')} AS {array})) AS {array})))"
 
 
 class _AmongUnlocked(_Among):
@@ -91,8 +95,8 @@ def among_param(column: ColumnElement[Any], name: str) -> ColumnElement[bool]:
     return _Among(column, bindparam(name, type_=_List()))
 
 
-def among_ids(key: ColumnElement[int], name: str) -> ColumnElement[bool]:
-    """Return `among_param` for a write by primary key. It hides the list's length, so PostgreSQL plans only once."""
+def among_ids(key: ColumnElement[Any], name: str) -> ColumnElement[bool]:
+    """Return `among_param` for a write by a unique key. It hides the list's length, so PostgreSQL plans only once."""
     return _AmongIds(key, bindparam(name, type_=_List()))
 
 

@@ -101,6 +101,7 @@ def _skew(tx: Tx, shop: ConfiguredSource, row: OrderRow, absent_at: datetime | N
 
 def _new_order(tx: Tx, shop: ConfiguredSource, row: OrderRow, *, watched: bool) -> NewOrder:
     accounts = () if watched else shop.source.accounts_with(row.account)
+    unnamed = by_order_number(tx.settings, row.order_no, accounts, row.attempts) if accounts else ()
     return NewOrder(
         row.order_no,
         row.amount_minor,
@@ -108,7 +109,7 @@ def _new_order(tx: Tx, shop: ConfiguredSource, row: OrderRow, *, watched: bool) 
         deadline=row.deadline,
         policy=shop.source.policy,
         account=row.account,
-        attempts=[*row.attempts, *by_order_number(tx.settings, row.order_no, accounts, row.attempts)],
+        attempts=[*row.attempts, *unnamed],
         metadata=row.metadata,
         state=row.state,
         created_at=row.created_at,

@@ -276,7 +276,7 @@ def _column(record: RawRow, name: str, read: Callable[[Cell], T]) -> T:
 
 
 def _key(record: RawRow) -> str:
-    return "/".join(shown(record[name]) for name in ("order_no", "payment_id", "type") if name in record)
+    return "/".join([shown(record[name]) for name in ("order_no", "payment_id", "type") if name in record])
 
 
 def _problem(shard: Shard, record: RawRow, cause: FailureCause, name: str) -> Problem:

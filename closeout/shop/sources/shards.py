@@ -45,7 +45,7 @@ class Shard:
         """Return the shard's numbers joined by "/", or "" if the source has no range."""
         return "/".join(self.numbers.values())
 
-    @property
+    @cached_property
     def has_orders(self) -> bool:
         return self.query == Query.ORDERS
 

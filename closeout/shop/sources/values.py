@@ -27,10 +27,10 @@ _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 def cell(value: object) -> Cell:
     """Convert a driver's value to one of the types that JSON has."""
-    if isinstance(value, bool):
-        return int(value)
-    if value is None or isinstance(value, (str, int, float)):
+    if isinstance(value, str) or value is None:
         return value
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, bool) else value
     if isinstance(value, bytes):  # a BIT column, or text with a binary collation
         return value[0] if len(value) == 1 and value < b" " else value.decode(errors="surrogateescape")
     return str(value)
