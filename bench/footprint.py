@@ -22,6 +22,9 @@ PAYMENT = {"amount_minor": 1999, "currency": "CNY"}
 COMMANDS = ("--help", "token list", "user list", "pause", "resume", "sweep", "audit verify", "reconcile")
 LIBRARIES = "import click, sqlalchemy; from pydantic import BaseModel"
 POSTGRES_LIBRARIES = f"{LIBRARIES}; import psycopg, sqlalchemy.dialects.postgresql"
+_FILE_MAPPING = re.compile(
+    r"^\w+-\w+ \S+ (\w+ \S+ [1-9]\d*) .*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.MULTILINE | re.DOTALL
+)
 
 
 def cpu_seconds(pids):
@@ -36,6 +39,15 @@ def memory_mib(process, measure="Pss"):
         kib = re.search(rf"^{measure}: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE)[1]
         found[Path(f"/proc/{pid}/comm").read_text().strip()] += int(kib) / 1024
     return found
+
+
+def libraries_mib(process):
+    """The mapped files in memory, each in full. PSS charges part of them to any other Python on the host."""
+    largest = Counter()
+    for pid in family(process):
+        for place, rss, copied in _FILE_MAPPING.findall(Path(f"/proc/{pid}/smaps").read_text()):
+            largest[place] = max(largest[place], int(rss) - int(copied))
+    return largest.total() / 1024
 
 
 def family(process):
@@ -63,6 +75,7 @@ def idle(shop, postgres, seconds):
         figures |= {"connections": statistics.median(held), "most connections": max(held)}
     shares, unshared = memory_mib(process), memory_mib(process, "Rss").total()
     figures |= {"memory MiB": shares.total(), "ratio to the sum of RSS": shares.total() / unshared}
+    figures["with libraries in full MiB"] = memory_mib(process, "Pss_Anon").total() + libraries_mib(process)
     return figures | {f"{name} MiB": mib for name, mib in shares.items()}
 
 
@@ -126,14 +139,15 @@ def main(argv=None):
     parser.add_argument("--only", default="", help="run only the rows whose title matches this pattern")
     parser.add_argument("--idle-seconds", type=int, default=30, help="how long to watch, after the warm-up")
     parser.add_argument("--orders", type=int, default=20_000, help="for the disk")
-    parser.add_argument("--minutes", type=int, default=20, help="for the growth")
+    parser.add_argument("--minutes", type=int, help="also watch the memory grow under this long a run of orders")
     options = parser.parse_args(argv)
     rows = {
         "commands in ms": lambda shop, server, _: commands_ms(shop, POSTGRES_LIBRARIES if server else LIBRARIES),
         "idle": lambda shop, server, _: idle(shop, server, options.idle_seconds),
         "disk": lambda shop, server, _: disk(shop, server, options.orders),
-        "growth": lambda shop, server, title: growth(shop, server, title, options.minutes),
     }
+    if options.minutes:
+        rows["growth"] = lambda shop, server, title: growth(shop, server, title, options.minutes)
     with PostgresServer(durable=True) as postgres, harness.quick_shop() as settings:
 
         def once(measure, server, title):
