@@ -46,6 +46,9 @@ class Database(Protocol):
     def finish_copy(self, conn: Connection, table: Table) -> None:
         """Make a table ready for use after its rows were copied in with their ids."""
 
+    def update_statistics(self, conn: Connection, table: Table) -> None:
+        """Tell the query planner that a table has grown fast. Call it in a write."""
+
     def unsafe_settings(self, conn: Connection) -> list[str]:
         """Name the server's settings that are off, and so let a crash lose what was committed."""
 

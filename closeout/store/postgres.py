@@ -115,6 +115,9 @@ class Postgres:
         key = table.autoincrement_column
         if key is not None and (last_id := conn.scalar(select(func.max(key)))) is not None:
             self.number_from(conn, table, last_id + 1)
+        self.update_statistics(conn, table)
+
+    def update_statistics(self, conn: Connection, table: Table) -> None:
         conn.exec_driver_sql(f"ANALYZE {conn.dialect.identifier_preparer.quote(table.name)}")
 
     def unsafe_settings(self, conn: Connection) -> list[str]:

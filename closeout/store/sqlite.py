@@ -111,6 +111,9 @@ class Sqlite:
     def finish_copy(self, conn: Connection, table: Table) -> None:
         """SQLite numbers on from the highest id by itself."""
 
+    def update_statistics(self, conn: Connection, table: Table) -> None:
+        """SQLite's plans here do not depend on a table's size."""
+
     def unsafe_settings(self, conn: Connection) -> list[str]:
         """There is no server, and each connection makes its own settings."""
         return []

@@ -5,6 +5,7 @@ from closeout.backoffice.casework import corrections, resolutions
 from closeout.backoffice.casework.payout_matches import match_payout, unmatch_payout
 from closeout.errors import Conflict, Refusal
 from closeout.orders.cases import find_cases
+from closeout.reconcile.payouts import listing
 from closeout.reconcile.payouts.arrival import follow_between_runs
 from closeout.reconcile.payouts.model import Payout
 from closeout.reconcile.payouts.naming import PayoutNames
@@ -283,6 +284,15 @@ def test_a_withdrawal_from_a_wallet_arrives_at_the_bank(desk, statement, amount)
     desk.reconcile(desk.table(statement), account="cards")
     desk.from_bank(rent(1), credit("TRANSFER", amount, day=14), rent(25))
     assert (list(desk.arrivals().values()), desk.owed()) == ([("arrived", int(amount.replace(".", "")))], [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["postgresql"])
+def test_the_planner_learns_of_a_large_files_lines_before_its_payouts_are_added_up(desk, monkeypatch):
+    monkeypatch.setattr(listing, "_MANY_ROWS", 6)
+    desk.sell_and_pay_out()
+    with desk.store.read() as tx:
+        assert tx.conn.exec_driver_sql("SELECT reltuples FROM pg_class WHERE relname = 'balance_lines'").scalar() == 6
 
 
 def test_a_failed_payout_is_not_missing_and_its_second_try_gets_the_credit(desk):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from closeout.money import MAX_MINOR
 from closeout.reconcile.balances import ListedPayout, listed_payouts, payout_ids_in
@@ -14,12 +14,16 @@ from closeout.reconcile.runs import RECONCILE
 from closeout.services.audit import log as audit
 from closeout.store import Actor, Store, Tx
 from closeout.store.sql import among
+from closeout.store.tables.balances import balance_lines
+from closeout.store.tables.ledger import aliases, ledger, records
 from closeout.store.tables.payouts import PayoutStatus, payouts
+from closeout.store.tables.reconcile import statements
 
 _BATCH = 200
+_MANY_ROWS = 5000
 
 
-def update_payouts(store: Store, account: str, statement_ids: Iterable[int], actor: Actor = RECONCILE) -> None:
+def update_payouts(store: Store, account: str, statement_ids: Collection[int], actor: Actor = RECONCILE) -> None:
     """Work out again the payouts of an account's statements, which have been imported or withdrawn, and follow all.
 
     The caller holds the run lock.
@@ -30,6 +34,12 @@ def update_payouts(store: Store, account: str, statement_ids: Iterable[int], act
         # Lines may change in the ledger alone, as when a person joins two that were counted twice.
         for case in (case for case in open_payout_cases(tx, None) if case.params["cause"] == "lines"):
             wanted[case.params["account"]].add(case.params["payout_id"])
+        rows = tx.conn.scalar(select(func.sum(statements.c.rows)).where(among(statements.c.id, statement_ids))) or 0
+    if wanted[account] and rows >= _MANY_ROWS:
+        # While PostgreSQL takes these tables for small, it reads a whole table for each of a payout's lines.
+        for table in (ledger, records, aliases, balance_lines, statements):
+            with store.write(actor) as tx:
+                tx.database.update_statistics(tx.conn, table)
     for sender, payout_ids in wanted.items():
         in_order = sorted(payout_ids)
         for ids in (in_order[start : start + _BATCH] for start in range(0, len(in_order), _BATCH)):
