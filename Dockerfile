@@ -15,6 +15,8 @@ ENV PATH=/opt/closeout/bin:$PATH CLOSEOUT_HOME=/data
 USER closeout
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK --start-period=20s CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+# Docker hands the host's proxy to every container, and that proxy cannot reach this address.
+HEALTHCHECK --start-period=20s \
+    CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/readyz')"]
 ENTRYPOINT ["closeout"]
 CMD ["up", "--host", "0.0.0.0"]
