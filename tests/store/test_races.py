@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from closeout.errors import Conflict
-from closeout.movements import Route
+from closeout.movements import Kind, Movement, Route
 from closeout.orders import actions
 from closeout.orders.events import read_feed
+from closeout.orders.intake import report_all
 from closeout.orders.model import order_to_change
 from closeout.store import Actor
+from tests.support.world import SHOP
 
 ROUNDS = [f"A{n}" for n in range(15)]
 
@@ -34,6 +36,21 @@ def test_a_payment_racing_two_closes_always_ends_paid(world, clock):
         world.place(order_no, seconds=1)
         clock.advance(seconds=1)
         at_once(lambda no=order_no: world.pay(no), world.sweep, world.sweep)
+        assert world.events(order_no) in (["order.paid"], ["order.closed", "order.reopened"])
+    assert world.owed() == []
+
+
+def test_a_plain_payment_racing_a_close_its_repeat_and_its_notification_counts_once(world, clock):
+    def report(order_no):
+        with world.store.write(SHOP) as tx:
+            report_all(tx, [Movement(Kind.PAYMENT, (f"shop-{order_no}",), 1000, "CNY", order_no)])
+
+    for order_no in ROUNDS[:8]:
+        world.place(order_no, seconds=1)
+        clock.advance(seconds=1)
+        reports = [lambda no=order_no: report(no)] * 2
+        at_once(*reports, lambda no=order_no: world.pay(no, id=f"pi_{no}", route=Route.NOTIFICATION), world.sweep)
+        assert world.order(order_no).paid_minor == 1000
         assert world.events(order_no) in (["order.paid"], ["order.closed", "order.reopened"])
     assert world.owed() == []
 
