@@ -14,7 +14,7 @@ from webapp.pages.shell.access import GUARDED
 
 PHONE = {"width": 375, "height": 740}
 LONG = "W" * 64
-DOWNLOADS = ("/audit/export",)
+NOT_PAGES = ("/audit/export", "/pauses/estimate")  # a download, and a sentence that goes into a dialog
 RECORDS = [
     "/orders/UNTOLD",
     f"/orders/{LONG}",
@@ -61,7 +61,7 @@ def fill(world, receiver, clock, tmp_path):
 
 def plain_pages(app):
     rules = (rule for rule in app.url_map.iter_rules() if app.view_functions[rule.endpoint] in GUARDED)
-    return sorted({rule.rule for rule in rules if "GET" in rule.methods and not rule.arguments} - set(DOWNLOADS))
+    return sorted({rule.rule for rule in rules if "GET" in rule.methods and not rule.arguments} - set(NOT_PAGES))
 
 
 @pytest.mark.parametrize(
