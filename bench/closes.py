@@ -50,6 +50,8 @@ def burst(postgres, size, *, in_company=False, **settings):
     """Through the API and the default backends. On SQLite the last commit is seen up to 20 ms late."""
     with harness.installation(postgres, **settings) as shop:
         shop.up()
+        for seconds in (1, 2):  # warm the workers with 100 orders, as the peers' are
+            harness.place_many(shop, f"W{seconds}", 50, timeout_seconds=seconds)
         deadline = math.ceil(time.time() + 5 + size / 4500)
         harness.place_many(shop, "B", size, deadline=harness.at(deadline))
         page = harness.page_reader(shop) if in_company else None
