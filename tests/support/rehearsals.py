@@ -14,7 +14,7 @@ def rows_after(world, write, ignoring=()):
     with world.store.write(SHOP, rehearsal=True) as tx:
         tables = all_tables().tables
         if tx.conn.dialect.name == "postgresql":  # its sequences do not roll back
-            for name in ("ledger", "cases", "attempts"):
+            for name in ("orders", "ledger", "cases", "attempts"):
                 tx.database.number_from(tx.conn, tables[name], 10_000)
         write(tx)
         return {name: _rows(tx, table, ignoring) for name, table in tables.items()}

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, select
 
@@ -43,7 +44,8 @@ from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Query, 
 from closeout.shop.sources.timers import follow_timers
 from closeout.shop.sources.values import WIDEST_ZONE_GAP, repeated_span
 from closeout.store import Tx
-from closeout.store.sql import among
+from closeout.store.prepared import Prepared
+from closeout.store.sql import among, among_param
 from closeout.store.tables.cases import cases
 from closeout.store.tables.orders import CloseReason, State, orders
 from closeout.store.tables.sources import source_modes
@@ -302,6 +304,9 @@ def mirror(tx: Tx, shard: Shard, rows: Rows, absent_at: datetime | None = None) 
     real = without_echoes(tx, shard.shop, rows, known, copies)
     movements = [payment.movement for payment in real if payment.order_no not in elsewhere]
     paid = record_money(tx, movements, Route.SOURCE, evaluate=False).orders if movements else {}
+    clear_problems(tx, name, Query.ORDERS, own, shard.label)
+    new = {number: row for number, row in own.items() if number not in known and number not in paid}
+    past = [(order, own.pop(order.order_no), None) for order in _history_among(tx, new)]
     known |= withdraw_overtaken_closes(tx, [known[number] for number in own if number in known], rows, copies)
     follow(tx, shard.shop, [(known[number], row) for number, row in own.items() if number in known], copies)
     current = orders_by_number(tx, own)
@@ -313,9 +318,9 @@ def mirror(tx: Tx, shard: Shard, rows: Rows, absent_at: datetime | None = None) 
     current |= orders_by_number(tx, [order.order_no for order in current.values() if not order.watched])
     current |= grant_reopenings(tx, [(current[number], row) for number, row in own.items()])
 
-    _keep_copies(tx, shard, [(current[number], row, copies.get(number)) for number, row in own.items()])
+    pairs = [(current[number], row, copies.get(number)) for number, row in own.items()]
+    _save_copies(tx, shard, [*past, *pairs], track_disagreements(tx, shard, pairs))
     taken = [Problem.of_order(shard, number, FailureCause.TAKEN, owner) for number, owner in foreign.items()]
-    clear_problems(tx, name, Query.ORDERS, own, shard.label)
     _clear_money_problems(tx, shard, rows)
     note_problems(tx, name, [*rows.problems, *taken])
     differing = [row for number, row in own.items() if not agrees(current[number], row)]
@@ -349,8 +354,42 @@ def _is_orphan(tx: Tx, shard: Shard, copy: Copy) -> bool:
     return copy.source not in tx.settings.sources
 
 
-def _keep_copies(tx: Tx, shard: Shard, pairs: Sequence[tuple[Order, OrderRow, Copy | None]]) -> None:
-    differs_since = track_disagreements(tx, shard, pairs)
+class _PastOrder(NamedTuple):
+    """The fields of an order that its row's copy depends on."""
+
+    order_no: str
+    state: str
+    deadline: datetime | None
+    closed_at: datetime | None
+    close_reason: str | None
+    watched: bool
+
+
+_PAST = Prepared(
+    select(*(orders.c[name] for name in _PastOrder._fields)).where(
+        among_param(orders.c.order_no, "numbers"), orders.c.watched, orders.c.timers.is_(None)
+    )
+)
+
+
+def _history_among(tx: Tx, new: Mapping[str, OrderRow]) -> list[_PastOrder]:
+    """Return those of these new orders that are only watched and are past pending, so need nothing but a copy.
+
+    They are nearly all of a first read, which is quicker for not loading them whole.
+    """
+    numbers = [number for number, row in new.items() if row.state != State.PENDING]
+    found = map(_PastOrder._make, _PAST.run(tx.conn, numbers=numbers) if numbers else ())
+    return [order for order in found if order.state == new[order.order_no].state]
+
+
+def _save_copies(
+    tx: Tx,
+    shard: Shard,
+    pairs: Sequence[tuple[Order | _PastOrder, OrderRow, Copy | None]],
+    differs_since: Mapping[str, datetime],
+) -> None:
+    if not pairs:
+        return
     fresh, closes = [], []
     for order, row, old in pairs:
         since = differs_since.get(order.order_no)
@@ -366,7 +405,7 @@ def _keep_copies(tx: Tx, shard: Shard, pairs: Sequence[tuple[Order, OrderRow, Co
     record_shop_timer(tx, shard.shop.name, closes)
 
 
-def _late_ms(order: Order, row: OrderRow, deadline: datetime) -> int | None:
+def _late_ms(order: Order | _PastOrder, row: OrderRow, deadline: datetime) -> int | None:
     """Return how late the shop's timer closed the order, or None. A close before the deadline was a cancellation."""
     ran_out = order.watched and order.close_reason == CloseReason.UNPAID
     if ran_out and row.closed_at and row.closed_at >= deadline:

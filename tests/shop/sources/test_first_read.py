@@ -1,4 +1,4 @@
-"""A page of payments takes the short way for its plain ones, and leaves what `mirror` alone would leave."""
+"""The short ways of a first read, for past orders and for plain payments, leave the same rows as the general one."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from closeout.shop.sources.shards import ConfiguredSource
 from closeout.store.tables.sources import source_echoes
 from closeout.store.writes import insert_new
 from tests.support.rehearsals import rows_after
-from tests.support.shop_tables import CLOSED, COMPLETED, PAID, PENDING, SHIPPED
+from tests.support.shop_tables import CANCELLED, CLOSED, COMPLETED, PAID, PENDING, SHIPPED
 from tests.support.world import SHOP
 
 
@@ -40,3 +40,23 @@ def test_a_page_of_payments_leaves_the_same_rows_either_way(shop, connect, mode)
     assert short == rows_after(world, lambda tx: mirror(tx, shard, rows), ignoring=["arrival"])
     assert [row["order_no"] for row in short["ledger"]] == ["A1", "A2", "A3", "A4", "closed"]
     assert short["orders"][0]["state"] == ("paid" if mode == "act" else "pending")
+
+
+@pytest.mark.parametrize("mode", ["watch", "act"])
+def test_a_page_of_new_orders_leaves_the_same_rows_either_way(shop, connect, mode, monkeypatch):
+    world = connect(shop.section(mode=mode, policy="goods"))
+    world.read()
+    world.pay("old 4")
+    numbers = []
+    for status in (PENDING, PAID, SHIPPED, COMPLETED, CLOSED, CANCELLED):
+        for sn, minutes_ago in ((f"old {status}", 90), (f"new {status}", 0)):
+            shop.place(sn, status, minutes_ago=minutes_ago, changed_minutes_ago=0)
+            numbers.append(sn)
+    shard, _ = ConfiguredSource(world.store.settings, "shop").shards
+    with ShopReader(shard) as reader:
+        rows = parse(reader, shard, reader.of_orders(shard, numbers))
+    short = rows_after(world, lambda tx: mirror(tx, shard, rows))
+    monkeypatch.setattr("closeout.shop.sources.mirror._history_among", lambda *_: [])
+    assert short == rows_after(world, lambda tx: mirror(tx, shard, rows))
+    assert len(short["source_rows"]) == 12
+    assert [row["order_no"] for row in short["source_rows"] if row["late_ms"]] == ["old 4"]
