@@ -28,8 +28,14 @@ print(r.urlopen(r.Request(url, body.encode() or None, headers)).read().decode())
 def image(tmp_path):
     if os.geteuid() != 0:
         pytest.skip("only root can install packages into a root of their own")
-    yield build(ROOT, tmp_path)
-    subprocess.run(["rm", "-rf", *tmp_path.glob("stage-*")], check=True)  # about a gigabyte
+    # In memory, since writing and removing so many files on a disk would take most of the time.
+    stages = tmp_path / "stages"
+    stages.mkdir()
+    subprocess.run([program("mount"), "-t", "tmpfs", "-o", "size=2g", "stages", stages], check=True)
+    try:
+        yield build(ROOT, stages)
+    finally:
+        subprocess.run([program("umount"), "--lazy", stages], check=True)
 
 
 def test_the_image_is_healthy_closes_an_order_and_stops_cleanly(image, tmp_path):

@@ -83,7 +83,7 @@ def _unpack(image, root):
         unfinished = root.with_suffix(".tar")
         options = ["--variant=apt", f"--include={_PACKAGES}", "--dpkgopt=force-unsafe-io"]
         _call(program("mmdebstrap"), *options, _DEBIAN_OF[image], unfinished)
-        shutil.move(unfinished, base)
+        Path(shutil.move(unfinished, base.with_suffix(".part"))).rename(base)
     root.mkdir()
     _call("tar", "--extract", "--numeric-owner", "--file", base, "--directory", root)
     policy = root / "usr/sbin/policy-rc.d"  # as in Docker's images, a package must not start its server
