@@ -1,4 +1,4 @@
-"""Every chore, and every kind of task. To add one, add a line.
+"""Every chore, and every kind of task. To add one, add a line; a chore also needs its words in `wording/chores.py`.
 
 The quoted names are stored in the database and in queued jobs, so they stay when a function is moved or renamed.
 """

@@ -58,7 +58,7 @@ WORDS = {
         "/sources?source={subject}",
     ),
     AlertKind.FAILED_CLOSES: Words(
-        N_("Failed closes are piling up"),
+        N_("Closes keep failing"),
         N_("Orders whose close is failing: %(count)s."),
         "/failed",
     ),

@@ -6,6 +6,7 @@ from flask import render_template
 from flask.typing import ResponseReturnValue
 
 from closeout.backoffice.charts import lag_history
+from closeout.backoffice.wording.chores import CHORE_LABELS
 from closeout.services.chores import chore_records
 from closeout.services.permissions import Permission
 from closeout.timers.arming import missing_redis
@@ -42,6 +43,7 @@ def index() -> ResponseReturnValue:
         slowest=history.slowest,
         no_redis=missing_redis(store().settings),
         health_labels=HEALTH_LABELS,
+        chore_labels=CHORE_LABELS,
         stages=STAGES,
         **shown,
     )

@@ -4,7 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from closeout.backoffice.wording.chores import CHORE_LABELS
 from closeout.orders.model import BATCH
+from closeout.services.chores import due_times, run_chore
 from closeout.store import Actor
 from closeout.timers import arming
 from closeout.timers.backends import LagCounter
@@ -13,6 +15,7 @@ from jobs.backends import arming as armer_module
 from jobs.backends.arming import Armer
 from jobs.backends.memory import Heap, InProcess
 from jobs.backends.registry import KINDS
+from jobs.schedule import CHORES
 from tests.support.books import Books
 from tests.support.console import sign_in
 
@@ -95,3 +98,12 @@ def test_an_empty_redis_after_a_restart_is_a_loss_unless_it_is_the_private_one(m
         with closing(armer_of(world, Forgetful())) as armer:
             armer.step()
     assert ("Lost timers: zset" in sign_in(world).get("/backends").words) == is_shown
+
+
+def test_every_chore_is_shown_by_what_it_does(world, admin, clock):
+    assert set(CHORE_LABELS) == {chore.name for chore in CHORES}
+    (sealing,) = (chore for chore in CHORES if chore.name == "seal_audit")
+    due_times(world.store, [sealing])
+    clock.advance(minutes=1)
+    run_chore(world.store, sealing, "test")
+    assert "Seal new rows of the audit log Finished" in admin.get("/backends").words
