@@ -157,15 +157,16 @@ def _pair_with_orders(space: Workspace) -> None:
     place, pays = func.row_number().over(order_by=orders.c.id), orders.c.state == State.PENDING.value
     found = select(place, orders.c.id, orders.c.version, pays, *(pairs.c[one.name] for one in lines.c))
     found = found.join_from(pairs, orders, (orders.c.order_no == pairs.c.order_no) & fits.self_group().is_(true()))
-    found = found.where(
-        ~IS_PAIRED,
-        pairs.c.kind == Kind.PAYMENT.value,
-        ~exists().where(ledger.c.order_no == pairs.c.order_no),
-        ~exists().where(aliases.c.alias == pairs.c.reference),
-        pairs.c.more.is_(None) | ~exists().where(leads.c.seq == pairs.c.seq, aliases.c.alias == leads.c.alias),
-    )
+    found = found.where(~IS_PAIRED, pairs.c.kind == Kind.PAYMENT.value)
     space.conn.execute(fresh.insert().from_select(fresh.c.keys(), found))
     space.analyze(fresh, "place", "order_id", "seq")
+    # As conditions of the join, these would make the planner expect no rows, and look up every order by itself.
+    for is_known in (
+        exists().where(ledger.c.order_no == fresh.c.order_no),
+        exists().where(aliases.c.alias == fresh.c.reference),
+        fresh.c.seq.in_(select(leads.c.seq).where(exists().where(aliases.c.alias == leads.c.alias))),
+    ):
+        space.conn.execute(fresh.delete().where(is_known))
 
 
 def _place_strays(space: Workspace, account: str | None) -> None:
