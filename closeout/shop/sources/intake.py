@@ -1,6 +1,8 @@
 """Passing a shop's records to the mirror: fetch their related orders or payments, and write only what has changed."""
 
+import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
 
@@ -68,13 +70,50 @@ def take_records(
     store: Store, reader: ShopReader, shard: Shard, records: Sequence[RawRow], absent_at: datetime | None
 ) -> None:
     """Mirror a page of orders or payments. `absent_at` is None until the shard has been read whole once."""
-    for start in range(0, len(records), _ROWS_PER_WRITE):
-        rows = _changed(store, shard, parse(reader, shard, records[start : start + _ROWS_PER_WRITE]))
-        if not shard.has_orders:
-            _with_their_orders(store, reader, shard, rows)
-        elif absent_at:  # in the first read, payments come a page at a time from their own query
-            _with_payments(reader, shard, rows)
-        _write(store, shard, rows, absent_at)
+    batches = (
+        _to_write(store, reader, shard, records[start : start + _ROWS_PER_WRITE], absent_at)
+        for start in range(0, len(records), _ROWS_PER_WRITE)
+    )
+    if absent_at or len(records) <= _ROWS_PER_WRITE:
+        for rows in batches:
+            _write(store, shard, rows, absent_at)
+        return
+    # A first read prepares each batch while the database writes the one before.
+    writing = _start_writing(store, shard, next(batches))
+    try:
+        for rows in batches:
+            writing.result()
+            writing = _start_writing(store, shard, rows)
+    finally:
+        writing.result()
+
+
+def _start_writing(store: Store, shard: Shard, rows: Rows) -> Future[None]:
+    """Mirror the rows in a daemon thread. An executor's thread would delay an exit, and refuse work during one."""
+    outcome = Future[None]()
+
+    def write() -> None:
+        try:
+            _write(store, shard, rows, None)
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    threading.Thread(target=write, name="source", daemon=True).start()
+    return outcome
+
+
+def _to_write(
+    store: Store, reader: ShopReader, shard: Shard, records: Sequence[RawRow], absent_at: datetime | None
+) -> Rows:
+    """Return those of the records that have changed, together with the rows that they need."""
+    rows = _changed(store, shard, parse(reader, shard, records))
+    if not shard.has_orders:
+        _with_their_orders(store, reader, shard, rows)
+    elif absent_at:  # in the first read, payments come a page at a time from their own query
+        _with_payments(reader, shard, rows)
+    return rows
 
 
 def take_again(store: Store, reader: ShopReader, shard: Shard, order_nos: Collection[str]) -> None:

@@ -60,3 +60,34 @@ def test_a_page_of_new_orders_leaves_the_same_rows_either_way(shop, connect, mod
     assert short == rows_after(world, lambda tx: mirror(tx, shard, rows))
     assert len(short["source_rows"]) == 12
     assert [row["order_no"] for row in short["source_rows"] if row["late_ms"]] == ["old 4"]
+
+
+def test_a_first_read_of_several_batches_reports_a_failed_write_and_then_loses_nothing(
+    shop, connect, clock, monkeypatch
+):
+    numbers = [f"A{n}" for n in range(7)]
+    shop.place("refunded", CLOSED, minutes_ago=90)
+    shop.pay("refunded", minutes_ago=80)
+    for age, sn in enumerate(numbers):
+        shop.place(sn, SHIPPED, minutes_ago=70 - age)
+        shop.pay(sn, minutes_ago=70 - age)
+    shop.pay("refunded", minutes_ago=10, type="refund")
+    world, failing = connect(shop.section()), {"A3"}
+
+    def unless_failing(tx, shard, rows):
+        assert not failing & rows.numbers()
+        return mirror_plain_payments(tx, shard, rows)
+
+    monkeypatch.setattr("closeout.shop.sources.intake._ROWS_PER_WRITE", 2)
+    monkeypatch.setattr("closeout.shop.sources.intake.mirror_plain_payments", unless_failing)
+    assert [failure.code for failure in world.read().values()] == ["source_internal_error"]
+    assert [world.order(sn).paid_minor for sn in numbers] == [1000] * 3 + [0] * 4
+    failing.clear()
+    clock.advance(minutes=1)
+    assert world.read() == {}
+    assert [world.order(sn).paid_minor for sn in numbers] == [1000] * 7
+    assert (world.order("refunded").paid_minor, world.order("refunded").refunded_minor, world.owed()) == (
+        1000,
+        1000,
+        [],
+    )
