@@ -11,8 +11,9 @@ from closeout.orders.model import Order
 from closeout.retries import split_on_error
 from closeout.services.audit import log as audit
 from closeout.shop.sources.acting import acting_since
+from closeout.shop.sources.conflicts import clashes
 from closeout.shop.sources.intake import BATCH, actor_of, look_up
-from closeout.shop.sources.mirror import clashes, lock_orders, mirror
+from closeout.shop.sources.mirror import lock_orders, mirror
 from closeout.shop.sources.polling import SHARD_BACKOFF, DatabasePools
 from closeout.shop.sources.reader import ShopReader
 from closeout.shop.sources.rows import Rows

@@ -10,9 +10,10 @@ from closeout.orders.events import EventType
 from closeout.orders.model import Order, get_order
 from closeout.settings.actions import ActionName
 from closeout.shop.delivery.queue import Delivery, is_queued
+from closeout.shop.sources.conflicts import clashes
 from closeout.shop.sources.copies import copies_of
 from closeout.shop.sources.intake import actor_of, look_up
-from closeout.shop.sources.mirror import clashes, lock_orders, mirror
+from closeout.shop.sources.mirror import lock_orders, mirror
 from closeout.shop.sources.reader import ShopReader
 from closeout.shop.sources.rows import OrderRow, Rows
 from closeout.shop.sources.shards import ConfiguredSource, FailureCause, Shard, SourceFailure

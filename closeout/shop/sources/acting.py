@@ -17,8 +17,8 @@ from closeout.orders.model import BATCH, Order, find_orders, orders_by_id
 from closeout.orders.pauses import Pause, pauses_in_force, source_scope
 from closeout.orders.transition import annotate, change, on_timer_unless_held
 from closeout.services.audit import log as audit
+from closeout.shop.sources.admission import SKEW_REASON
 from closeout.shop.sources.attempts import follow_attempts
-from closeout.shop.sources.mirror import SKEW_REASON
 from closeout.shop.sources.shards import ConfiguredSource
 from closeout.shop.sources.untracked import is_untracked
 from closeout.store import Actor, Store, Tx
