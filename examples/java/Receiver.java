@@ -114,10 +114,13 @@ public class Receiver {
     /** Returns false to refuse. An order holds its stock in every state but "closed", so stock moves only with that. */
     private static boolean apply(Connection db, String type, JsonNode order) throws SQLException {
         String orderNo = order.path("order_no").asText();
+        String deadline = order.path("deadline").asText();
         switch (type) {
             case "order.closed":
-                if (move(db, orderNo, "pending", "closed") || move(db, orderNo, "paid", "closed")) {
-                    changeStock(db, orderNo, +1);
+                for (String state : new String[] {"pending", "paid", "shipped"}) {
+                    if (move(db, orderNo, state, "closed")) {
+                        changeStock(db, orderNo, +1);
+                    }
                 }
                 return true;
             case "order.reopen_requested":
@@ -131,7 +134,10 @@ public class Receiver {
                 }
                 return true;
             case "order.reminder":
-                writeToBuyer(db, orderNo, "pending", "Please pay by " + order.path("deadline").asText() + ".");
+                writeToBuyer(db, orderNo, "pending", "Please pay by " + deadline + ".");
+                return true;
+            case "order.instalment_paid":
+                writeToBuyer(db, orderNo, "pending", "Thank you. Please pay the balance by " + deadline + ".");
                 return true;
             case "order.timer":
                 if (order.path("timer").asText().equals("review")) {

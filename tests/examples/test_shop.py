@@ -157,6 +157,9 @@ def test_a_deposit_keeps_the_stock_until_the_balance_is_due_and_shipping_unpaid_
     clock.advance(seconds=200)
     world.sweep()
     assert (shop.state(presale), shop.state(cash), shop.stock()["teapot"]) == ("closed", "shipped", 2)
+    assert world.api.post(f"/api/v1/orders/{cash}/cancel", json={}).status_code == 200  # the buyer refused the parcel
+    world.sweep()
+    assert (shop.state(cash), shop.stock()["teapot"]) == ("closed", 3)
 
 
 def test_a_buyer_is_reminded_to_pay_or_asked_for_a_review_once(shop, world, clock):
