@@ -123,7 +123,7 @@ def test_a_payment_id_leads_to_the_whole_story_of_a_cancelled_order_and_to_reope
         "Closed as unpaid",
         "The shop accepted the notice of the close.",
         "Payment of 10.00 CNY (4200-77), reported by a statement.",
-        "Line 2 of the statement bank.csv lists 4200-77.",
+        "Line 2 of the statement bank.csv lists 10.00 CNY (4200-77).",
     ):
         expect(story).to_contain_text(told)
     press(page, "Reopen")
@@ -185,7 +185,7 @@ def test_a_sick_gateways_account_is_paused_watched_previewed_and_resumed(system,
     assert system.order("SICK-1")["state"] == "pending"
 
     press(page, "Preview and resume")
-    expect(page.get_by_role("dialog")).to_contain_text(re.compile(r"Orders waiting\s*2"))
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile(r"Orders to let go\s*2"))
     confirm(page, "Resume")
     system.wait_until("SICK-1", "closed")
     system.wait_until("SICK-2", "paid")
