@@ -48,6 +48,7 @@ APART = {
     ("connecting.md", "export CLOSEOUT_SHOP_URL"): "test_the_example_shop_sells_teapots",
     ("backends.md", "CLOSEOUT_BACKENDS="): "test_the_chosen_backends_start",
     ("api.md", "POST /orders"): "test_the_shares_of_one_payment_pay_both_orders",
+    ("api.md", "POST /payments/batch"): "test_a_batch_of_payments_is_answered_as_shown",
     ("deadlines.md", "POST   /orders"): "test_a_named_timer_is_set_listed_and_removed_as_shown",
     ("reconciliation.md", "bill.csv: statement"): "test_a_run_prints_a_files_money_as_shown",
     ("connecting.md", "javac "): "tests/examples/test_shop.py",
@@ -63,9 +64,10 @@ def is_listed(listing, page, text):
     return any(page == listed_page and text.startswith(start) for listed_page, start in listing)
 
 
-def apart(page):
-    """The first block of a page that a test runs as a whole."""
-    return next(block.text for block in BLOCKS if block.page == page and is_listed(APART, page, block.text))
+def apart(page, start=""):
+    """The first block of a page that begins so, and that a test runs as a whole."""
+    listed = (block.text for block in BLOCKS if block.page == page and is_listed(APART, page, block.text))
+    return next(text for text in listed if text.startswith(start))
 
 
 def lines_to_run(page):
@@ -186,10 +188,17 @@ def test_the_json_parses_and_the_api_takes_and_answers_what_is_shown(world):
 
 def test_the_shares_of_one_payment_pay_both_orders(world):
     numbers = [world.place("C1", 3000, "USD"), world.place("C2", 7000, "USD")]
-    for line in apart("api.md").splitlines():
+    for line in apart("api.md", "POST /orders").splitlines():
         method, path, body = line.split(maxsplit=2)
         assert world.api.open(f"/api/v1{path}", method=method, json=json.loads(body)).status_code == 200
     assert [(world.state(order_no), world.open_cases(order_no)) for order_no in numbers] == [("paid", [])] * 2
+
+
+def test_a_batch_of_payments_is_answered_as_shown(world):
+    world.place("A1", 1999, "USD")
+    _, path, rest = apart("api.md", "POST /payments/batch").split(maxsplit=2)
+    body, answer = map(json.loads, rest.split("\n\n"))
+    assert world.api.post(f"/api/v1{path}", json=body).json == answer
 
 
 def test_a_named_timer_is_set_listed_and_removed_as_shown(world):
