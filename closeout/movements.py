@@ -55,7 +55,7 @@ class IdKind(NamedTuple):
     """One kind of a provider's ids. Two different ids of one kind are never the same movement."""
 
     name: str
-    shape: re.Pattern[str]
+    shape: re.Pattern[str]  # with no flag but re.ASCII, since all shapes are also joined into one
     identifies: tuple[Kind, ...]  # the movements that have such an id as their own, each a different one
 
 

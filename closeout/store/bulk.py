@@ -17,11 +17,16 @@ def insert_rows(conn: Connection, table: Table, rows: Sequence[Mapping[str, obje
     """Insert rows that all have the same keys. Only the database's own defaults fill the other columns."""
     if rows:
         names = tuple(rows[0])
-        stored = _stored_values(conn, table, names, rows)
-        if len(rows) > _FEW:
-            copy_rows(conn, table, names, stored)
-        else:
-            run_sql(conn, _insert_sql(conn.dialect.name, table, names, len(rows)), list(chain(*stored)))
+        insert_tuples(conn, table, names, _in_order(names, rows))
+
+
+def insert_tuples(conn: Connection, table: Table, names: tuple[str, ...], rows: Sequence[Iterable[object]]) -> None:
+    """Insert one or more rows whose values are in the order of `names`."""
+    stored = _stored_values(conn, table, names, rows)
+    if len(rows) > _FEW:
+        copy_rows(conn, table, names, stored)
+    else:
+        run_sql(conn, _insert_sql(conn.dialect.name, table, names, len(rows)), list(chain(*stored)))
 
 
 def insert_missing(conn: Connection, table: Table, rows: Sequence[Mapping[str, object]]) -> None:
@@ -30,7 +35,7 @@ def insert_missing(conn: Connection, table: Table, rows: Sequence[Mapping[str, o
     for start in range(0, len(rows), step):
         names, few = tuple(rows[0]), rows[start : start + step]
         sql = f"{_insert_sql(conn.dialect.name, table, names, len(few))} ON CONFLICT DO NOTHING"
-        run_sql(conn, sql, list(chain(*_stored_values(conn, table, names, few))))
+        run_sql(conn, sql, list(chain(*_stored_values(conn, table, names, _in_order(names, few)))))
 
 
 def insert_keyed(
@@ -92,10 +97,14 @@ def _without_last_nulls(
     return names, values
 
 
+def _in_order(names: tuple[str, ...], rows: Sequence[Mapping[str, object]]) -> list[list[object]]:
+    return [[row[name] for name in names] for row in rows]
+
+
 def _stored_values(
-    conn: Connection, table: Table, names: tuple[str, ...], rows: Sequence[Mapping[str, object]]
+    conn: Connection, table: Table, names: tuple[str, ...], rows: Sequence[Iterable[object]]
 ) -> list[list[object]]:
-    stored = [[row[name] for name in names] for row in rows]
+    stored = list(map(list, rows))
     for place, kind in _converting(table, names):
         for values in stored:
             if values[place] is not None:

@@ -11,7 +11,7 @@ from closeout.errors import Invalid
 from closeout.gateways import GATEWAYS
 from closeout.gateways.account import GatewayAccount
 from closeout.gateways.protocol import Gateway
-from closeout.orders.ledger.records import ids_differ
+from closeout.orders.ledger.records import has_provider_id, ids_differ
 from closeout.settings import settings_from
 from closeout.settings.accounts import Account
 from closeout.statements.formats import READERS
@@ -66,7 +66,9 @@ def test_its_id_rules_tell_two_of_its_payments_apart(remote, gateway):
     for order_no in ("A1", "A2"):
         remote.pay(reference := remote.begin(order_no))
         ids.append(gateway.query(order_no, reference).movements[0].ids)
-    assert ids_differ(*ids) or not GATEWAYS[remote.settings["gateway"]].id_kinds
+    kinds = GATEWAYS[remote.settings["gateway"]].id_kinds
+    assert (ids_differ(*ids) and has_provider_id(ids[0])) or not kinds
+    assert {kind.shape.flags for kind in kinds} <= {re.ASCII}
 
 
 def test_no_secret_of_its_settings_prints(remote, tmp_path):

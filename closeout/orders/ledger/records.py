@@ -3,6 +3,7 @@
 Each gateway and each statement format declares what its ids look like.
 """
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -241,7 +242,7 @@ def ids_differ(ours: Collection[str], theirs: Collection[str], formats: frozense
 
 def has_provider_id(ids: Iterable[str]) -> bool:
     """Return whether any of these ids could tell its movement apart from a line of some format."""
-    return any(id_kind(one, _every_format()) for one in ids)
+    return any(map(_any_providers_id().fullmatch, ids))
 
 
 @cache
@@ -254,7 +255,8 @@ def _kinds(formats: frozenset[str | None]) -> list[IdKind]:
 
 
 @cache
-def _every_format() -> frozenset[str | None]:
+def _any_providers_id() -> re.Pattern[str]:
     from closeout.statements.formats import READERS
 
-    return frozenset(reader.format for reader in READERS)
+    kinds = _kinds(frozenset(reader.format for reader in READERS))
+    return re.compile("|".join(f"(?:{kind.shape.pattern})" for kind in kinds), re.ASCII)

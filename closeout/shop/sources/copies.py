@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, select
 
 from closeout.shop.sources.shards import Shard
 from closeout.store import Tx
-from closeout.store.bulk import insert_rows
+from closeout.store.bulk import insert_tuples
 from closeout.store.sql import among, among_param
 from closeout.store.tables.orders import orders
 from closeout.store.tables.sources import source_rows
@@ -56,7 +56,7 @@ def digests_in_step(tx: Tx, shard: Shard, order_nos: Collection[str]) -> dict[st
 def save_copies(tx: Tx, copies: Sequence[Copy]) -> None:
     """Replace the stored copies. Their orders must be locked."""
     tx.conn.execute(source_rows.delete().where(among(source_rows.c.order_no, [copy.order_no for copy in copies])))
-    insert_rows(tx.conn, source_rows, [copy._asdict() for copy in copies])
+    insert_tuples(tx.conn, source_rows, Copy._fields, copies)
 
 
 def to_recheck(tx: Tx, shard: Shard, after: str, limit: int) -> dict[str, datetime]:

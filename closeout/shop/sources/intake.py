@@ -1,8 +1,6 @@
 """Passing a shop's records to the mirror: fetch their related orders or payments, and write only what has changed."""
 
-import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
 
@@ -70,50 +68,13 @@ def take_records(
     store: Store, reader: ShopReader, shard: Shard, records: Sequence[RawRow], absent_at: datetime | None
 ) -> None:
     """Mirror a page of orders or payments. `absent_at` is None until the shard has been read whole once."""
-    batches = (
-        _to_write(store, reader, shard, records[start : start + _ROWS_PER_WRITE], absent_at)
-        for start in range(0, len(records), _ROWS_PER_WRITE)
-    )
-    if absent_at or len(records) <= _ROWS_PER_WRITE:
-        for rows in batches:
-            _write(store, shard, rows, absent_at)
-        return
-    # A first read prepares each batch while the database writes the one before.
-    writing = _start_writing(store, shard, next(batches))
-    try:
-        for rows in batches:
-            writing.result()
-            writing = _start_writing(store, shard, rows)
-    finally:
-        writing.result()
-
-
-def _start_writing(store: Store, shard: Shard, rows: Rows) -> Future[None]:
-    """Mirror the rows in a daemon thread. An executor's thread would delay an exit, and refuse work during one."""
-    outcome = Future[None]()
-
-    def write() -> None:
-        try:
-            _write(store, shard, rows, None)
-        except BaseException as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
-
-    threading.Thread(target=write, name="source", daemon=True).start()
-    return outcome
-
-
-def _to_write(
-    store: Store, reader: ShopReader, shard: Shard, records: Sequence[RawRow], absent_at: datetime | None
-) -> Rows:
-    """Return those of the records that have changed, together with the rows that they need."""
-    rows = _changed(store, shard, parse(reader, shard, records))
-    if not shard.has_orders:
-        _with_their_orders(store, reader, shard, rows)
-    elif absent_at:  # in the first read, payments come a page at a time from their own query
-        _with_payments(reader, shard, rows)
-    return rows
+    for start in range(0, len(records), _ROWS_PER_WRITE):
+        rows = _changed(store, shard, parse(reader, shard, records[start : start + _ROWS_PER_WRITE]))
+        if not shard.has_orders:
+            _with_their_orders(store, reader, shard, rows)
+        elif absent_at:  # in the first read, payments come a page at a time from their own query
+            _with_payments(reader, shard, rows)
+        _write(store, shard, rows, absent_at)
 
 
 def take_again(store: Store, reader: ShopReader, shard: Shard, order_nos: Collection[str]) -> None:
@@ -150,12 +111,14 @@ def _usual_account(reader: ShopReader, shard: Shard) -> str | None:
 def _changed(store: Store, shard: Shard, rows: Rows) -> Rows:
     """Leave out the rows that are mirrored already. Keep any that had a problem, so that the problem is cleared."""
     with store.read_by_key() as tx:
-        mended = {query: keys_with_problems(tx, shard.shop.name, query, rows.keys(query)) for query in Query}
         digests = digests_in_step(tx, shard, rows.orders) if rows.orders else {}
         numbers = {payment.order_no for payment in rows.payments}
         ids = _ROWS_OF_ORDERS.column(tx.conn, numbers=numbers) if numbers else ()
         recorded = set(_RECORDED.run(tx.conn, ids=ids)) if ids else set()
         echoes = echoes_of(tx, numbers)
+        if not (digests or recorded or echoes):
+            return rows
+        mended = {query: keys_with_problems(tx, shard.shop.name, query, rows.keys(query)) for query in Query}
     real = [one for one in rows.payments if not is_echo(one, echoes)]
     return Rows(
         {no: row for no, row in rows.orders.items() if digests.get(no) != row.digest or no in mended[Query.ORDERS]},

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from pydantic import TypeAdapter
@@ -38,9 +39,11 @@ def cell(value: object) -> Cell:
 
 def text_of(value: Cell) -> str:
     """Return the value as text, or "" for NULL. Drop a CHAR column's padding, and the ".0" of a REAL in SQLite."""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return "" if value is None else str(value).rstrip(" ")
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value.rstrip(" ")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def storable_text(value: Cell) -> str:
@@ -62,8 +65,7 @@ def instant_of(value: Cell, zone: ZoneInfo) -> datetime | None:
             raise ValueError(text)
         if given.tzinfo:
             return from_ms(to_ms(given))
-        offset = min(zone.utcoffset(given) or _ZERO, zone.utcoffset(given.replace(fold=1)) or _ZERO)
-        instant = EPOCH + (given - _NAIVE_EPOCH - offset)
+        instant = EPOCH + (given - _NAIVE_EPOCH - _later_offset(text[:16], zone))
         return from_ms(to_ms(instant)) if given.microsecond else instant
     if text in ("", "0", "0000-00-00"):
         return None
@@ -74,6 +76,12 @@ def instant_of(value: Cell, zone: ZoneInfo) -> datetime | None:
     if not to_ms(_EARLIEST) <= ms < to_ms(_LATEST):
         raise ValueError(text)
     return from_ms(ms)
+
+
+@lru_cache(maxsize=4096)
+def _later_offset(minute: str, zone: ZoneInfo) -> timedelta:
+    local = datetime.fromisoformat(minute)
+    return min(zone.utcoffset(local) or _ZERO, zone.utcoffset(local.replace(fold=1)) or _ZERO)
 
 
 def written_like(sample: Cell, instant: datetime, zone: ZoneInfo) -> Cell:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,10 +11,11 @@ from closeout.orders.model import find_orders
 from closeout.shop.sources import databases
 from closeout.shop.sources.checking import check_source
 from closeout.shop.sources.databases.protocol import DriverError
-from closeout.shop.sources.shards import ConfiguredSource
+from closeout.shop.sources.shards import ConfiguredSource, SourceFailure
 from tests.support.mysql import MYSQL_KINDS, PASSWORD
 from tests.support.servers import free_port
 from tests.support.shop_tables import CLOSED, ORDERS, PAID
+from tests.support.standins.alipay import certificate_files
 
 everywhere = pytest.mark.parametrize("kind", ["sqlite", "postgresql", *MYSQL_KINDS])
 QUERY = ORDERS.format(table="orders")
@@ -224,3 +226,17 @@ def test_a_server_that_freezes_is_given_up_on(kind, shop, request):
     finally:
         os.kill(process_id, signal.SIGCONT)
         database.close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["mysql"])
+def test_mysql_is_read_over_tls_and_its_certificate_is_checked_if_the_url_names_an_authority(shop, mysql, tmp_path):
+    def cipher(options=""):
+        with closing(databases.connect(shop.url + options, timedelta(seconds=5))) as database:
+            return database.select("SHOW SESSION STATUS LIKE 'Ssl_cipher'").rows[0][1]
+
+    (other := tmp_path / "other.pem").write_text(certificate_files()["alipay_root_cert"])
+    assert cipher()
+    assert cipher(f"?ssl_ca={mysql.folder}/data/ca.pem&ssl_check_hostname=false")
+    with pytest.raises(SourceFailure, match="certificate verify failed"):
+        cipher(f"?ssl_ca={other}&ssl_check_hostname=false")

@@ -1,6 +1,7 @@
 """A shop's MySQL or MariaDB database."""
 
 import math
+import ssl
 from datetime import timedelta
 
 import pymysql
@@ -19,6 +20,16 @@ _TIMED_OUT = (1205, 1969, 3024)  # waiting for a lock; MariaDB's time-out; MySQL
 _ZERO_DATES = "sql_mode = REPLACE(REPLACE(@@sql_mode, 'NO_ZERO_DATE', ''), 'NO_ZERO_IN_DATE', '')"
 
 
+class _Connection(pymysql.Connection):
+    def _create_ssl_ctx(self, options: object) -> object:
+        """With no TLS option PyMySQL checks no certificate, yet would load every authority: 40 ms on each poll."""
+        if options:
+            return super()._create_ssl_ctx(options)  # type: ignore[misc]
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
+
+
 class MySqlSource:
     quote = "`"
     skipped = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`"""
@@ -30,7 +41,7 @@ class MySqlSource:
             given = dialect().create_connect_args(url)[1]
             limits = {"connect_timeout": CONNECT_SECONDS, "read_timeout": seconds + GRACE_SECONDS}
             fixed = {"autocommit": True, "conv": _CONVERSIONS, "local_infile": False, "client_flag": 0}
-            self._conn = pymysql.connect(**{"charset": "utf8mb4", **limits, **given, **fixed})
+            self._conn = _Connection(**{"charset": "utf8mb4", **limits, **given, **fixed})
         except (pymysql.Error, OSError, RuntimeError, TypeError, ValueError) as error:
             raise DriverError(_message(error)) from None
         try:
