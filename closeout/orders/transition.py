@@ -171,7 +171,8 @@ def as_before_the_close() -> Values:
 
 
 def _update(values: Values, which: ColumnElement[bool] = GIVEN) -> Update:
-    update = orders.update().where(which, orders.c.state == bindparam("before"))
+    # A plain comparison would let the planner walk all orders of that state, in place of looking up the ids.
+    update = orders.update().where(which, orders.c.state.concat("") == bindparam("before"))
     return update.values({"version": orders.c.version + 1, "updated_at": NOW, **values})
 
 

@@ -3,6 +3,8 @@
 import pytest
 from sqlalchemy import text
 
+from closeout.movements import Kind, Movement
+from closeout.orders.intake import report_all
 from closeout.orders.model import orders_by_number
 from tests.support.world import SHOP
 
@@ -12,8 +14,8 @@ def database():
     return "postgresql"
 
 
-def whole_scans(tx):
-    return tx.conn.scalar(text("SELECT pg_stat_get_xact_numscans(CAST('orders' AS regclass))"))
+def scans(tx, relation):
+    return tx.conn.scalar(text("SELECT pg_stat_get_xact_numscans(CAST(:name AS regclass))"), {"name": relation})
 
 
 def test_writes_and_reads_by_key_do_not_scan_a_table_because_earlier_reads_found_it_empty(world):
@@ -23,6 +25,17 @@ def test_writes_and_reads_by_key_do_not_scan_a_table_because_earlier_reads_found
             orders_by_number(tx, numbers)
     for transaction in (world.store.write(SHOP), world.store.read_by_key()):
         with transaction as tx:
-            before = whole_scans(tx)
+            before = scans(tx, "orders")
             orders_by_number(tx, numbers)
-            assert whole_scans(tx) == before
+            assert scans(tx, "orders") == before
+
+
+def test_a_change_of_state_looks_up_its_orders_and_does_not_walk_all_of_that_state(world):
+    for n in range(30):
+        world.place(f"A{n}")
+    for n in range(30):
+        with world.store.write(SHOP) as tx:
+            before = scans(tx, "orders_by_state")
+            report_all(tx, [Movement(Kind.PAYMENT, (f"P{n}",), 1000, "CNY", f"A{n}")])
+            assert scans(tx, "orders_by_state") == before
+    assert world.state("A29") == "paid"
