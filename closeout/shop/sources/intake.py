@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
+from operator import call
 
 from sqlalchemy import func, select
 
@@ -13,6 +15,7 @@ from closeout.retries import split_on_error
 from closeout.shop.sources.copies import digests_in_step
 from closeout.shop.sources.echoes import echoes_of, is_echo
 from closeout.shop.sources.mirror import mirror, mirror_plain_payments
+from closeout.shop.sources.pipeline import Run
 from closeout.shop.sources.progress import keys_with_problems, note_problems, progress_of
 from closeout.shop.sources.reader import RawRow, ShopReader
 from closeout.shop.sources.rows import Problem, Rows
@@ -65,16 +68,24 @@ def look_up(reader: ShopReader, shard: Shard, order_nos: Collection[str]) -> Row
 
 
 def take_records(
-    store: Store, reader: ShopReader, shard: Shard, records: Sequence[RawRow], absent_at: datetime | None
+    store: Store,
+    reader: ShopReader,
+    shard: Shard,
+    records: Sequence[RawRow],
+    absent_at: datetime | None,
+    run: Run = call,
 ) -> None:
-    """Mirror a page of orders or payments. `absent_at` is None until the shard has been read whole once."""
+    """Mirror a page of orders or payments, with `run` doing the writes.
+
+    `absent_at` is None until the shard has been read whole once.
+    """
     for start in range(0, len(records), _ROWS_PER_WRITE):
         rows = _changed(store, shard, parse(reader, shard, records[start : start + _ROWS_PER_WRITE]))
         if not shard.has_orders:
             _with_their_orders(store, reader, shard, rows)
         elif absent_at:  # in the first read, payments come a page at a time from their own query
             _with_payments(reader, shard, rows)
-        _write(store, shard, rows, absent_at)
+        run(partial(_write, store, shard, rows, absent_at))
 
 
 def take_again(store: Store, reader: ShopReader, shard: Shard, order_nos: Collection[str]) -> None:

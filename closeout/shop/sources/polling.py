@@ -12,15 +12,17 @@ import threading
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
 from functools import partial
+from operator import call
 
 from closeout.errors import Unavailable
 from closeout.retries import Backoff
 from closeout.shop.sources.acting import align_modes
 from closeout.shop.sources.copies import stop_rechecking, to_recheck
 from closeout.shop.sources.intake import BATCH, actor_of, take_again, take_records
+from closeout.shop.sources.pipeline import in_background
 from closeout.shop.sources.progress import (
     SourceProgress,
     claim,
@@ -42,6 +44,7 @@ REST_PER_OPEN_ORDER = timedelta(milliseconds=2)
 REST_PER_ROW = timedelta(milliseconds=50)
 SHARD_BACKOFF = Backoff(longest=timedelta(seconds=40))  # short, since orders are waiting for the shard
 _RECHECKS_PER_TURN = 10
+_FIRST_READ_PAGES_PER_TURN = 3  # enough to fetch while writing, and well within a shard's lease
 _SAMPLE = 100
 
 
@@ -147,18 +150,24 @@ class _Turn:
         if progress.whole_place is None:
             progress.whole_began_at, progress.whole_rows = self.now, 0
         place: Place | None = Place(*progress.whole_place or START)
-        enough = progress.whole_rows + self.source.page_size // 2
-        while place and progress.whole_rows < enough:
-            records, place = self.reader.page(self.shard, place)
-            take_records(self.store, self.reader, self.shard, records, self.absent_at)
-            progress.whole_place = list(place) if place else None
-            progress.whole_rows += len(records)
+        is_first, size = self.absent_at is None, self.source.page_size
+        left = size * (_FIRST_READ_PAGES_PER_TURN if is_first else 1) - size // 2  # a page may be a little short
+        with in_background() if is_first else nullcontext(call) as run:
+            while place and left > 0:
+                records, place = self.reader.page(self.shard, place)
+                take_records(self.store, self.reader, self.shard, records, self.absent_at, run)
+                run(partial(self._note_page, len(records), place))
+                left -= len(records)
         if place is None:
             with self.store.write(actor_of(self.shard)) as tx:
                 forget_unseen(tx, self.shard, progress.whole_began_at or self.now)
                 progress.whole_ended_at = tx.now
             rest = max(self.source.recheck, progress.whole_rows * REST_PER_ROW)
             progress.whole_at = progress.whole_ended_at + min(rest, self.source.full_read)
+
+    def _note_page(self, rows: int, following: Place | None) -> None:
+        self.progress.whole_place = list(following) if following else None
+        self.progress.whole_rows += rows
 
     def _note_newest(self, records: Iterable[RawRow]) -> None:
         """Remember the newest row time. Ignore future times, or one odd row would push the cursor past all others."""

@@ -62,8 +62,9 @@ def test_a_page_of_new_orders_leaves_the_same_rows_either_way(shop, connect, mod
     assert [row["order_no"] for row in short["source_rows"] if row["late_ms"]] == ["old 4"]
 
 
+@pytest.mark.parametrize("page_size", [3, 100])
 def test_a_first_read_of_several_batches_reports_a_failed_write_and_then_loses_nothing(
-    shop, connect, clock, monkeypatch
+    shop, connect, clock, monkeypatch, page_size
 ):
     numbers = [f"A{n}" for n in range(7)]
     shop.place("refunded", CLOSED, minutes_ago=90)
@@ -72,7 +73,7 @@ def test_a_first_read_of_several_batches_reports_a_failed_write_and_then_loses_n
         shop.place(sn, SHIPPED, minutes_ago=70 - age)
         shop.pay(sn, minutes_ago=70 - age)
     shop.pay("refunded", minutes_ago=10, type="refund")
-    world, failing = connect(shop.section()), {"A3"}
+    world, failing = connect(shop.section(page_size=page_size)), {"A3"}
 
     def unless_failing(tx, shard, rows):
         assert not failing & rows.numbers()

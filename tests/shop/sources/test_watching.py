@@ -284,15 +284,15 @@ def test_a_database_that_hangs_holds_up_no_other(shop, connect, tmp_path):
 
 @only_sqlite
 def test_a_first_read_that_is_cut_off_goes_on_where_it_was(shop, connect):
-    for n in range(12):
+    for n in range(20):
         shop.place(f"A{n}", minutes_ago=60 - n)
     world = connect(shop.section(page_size=4, payments=None))
     take_turn(world.store, ConfiguredSource(world.store.settings, "shop").shards[0])
     (shard,) = world.source_status().shards
-    assert (shard.health, shard.progress.whole_rows) == ("first_read", 3)
+    assert (shard.health, shard.progress.whole_rows) == ("first_read", 12)
     world.read()
     (shard,) = world.source_status().shards
-    assert (shard.health, shard.progress.whole_rows, world.source_status().overdue.orders) == ("healthy", 12, 12)
+    assert (shard.health, shard.progress.whole_rows, world.source_status().overdue.orders) == ("healthy", 20, 20)
 
 
 @only_sqlite
