@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import bindparam, exists, or_
+from sqlalchemy import Text, bindparam, cast, exists, func
 
 from closeout.clock import MILLISECOND, from_ms, rfc3339, to_ms
 from closeout.errors import Conflict
@@ -26,7 +26,8 @@ from closeout.store.tables.orders import State, deliveries, events, orders
 from closeout.timers.arming import queue_alarms
 
 _OF_ALARMS = ("alarm_terms", "timers", "collect_by", "alarm_at")
-HAS_ALARMS = or_(*(orders.c[name].is_not(None) for name in _OF_ALARMS)).label("has_alarms")
+# In a RETURNING clause, SQLite 3.40 takes `column IS NOT NULL` for true whatever the column holds.
+HAS_ALARMS = func.coalesce(*(cast(orders.c[name], Text) for name in _OF_ALARMS)).is_not(None).label("has_alarms")
 _FORWARD = (State.PENDING, State.PAID, State.SHIPPED, State.COMPLETED)
 _SAVE = (
     orders.update()

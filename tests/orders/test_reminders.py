@@ -159,3 +159,14 @@ def test_an_order_with_no_alarms_costs_no_statement_for_them(world, clock):
 def test_a_wrong_policy_is_refused_with_its_key(tmp_path, policy, cause):
     with pytest.raises(Invalid, match=cause):
         settings_from({"policies": {"flash": policy}}, tmp_path)
+
+
+def test_closing_orders_that_have_no_alarms_does_not_load_them_to_look_for_any(make_world, clock, monkeypatch):
+    world, followed = make_world(), []
+    monkeypatch.setattr("closeout.orders.transition.follow_change", lambda tx, ids, *_, **__: followed.extend(ids))
+    world.place("plain")
+    world.place("timed")
+    world.set_timer("review", 5000, "timed")
+    clock.advance(seconds=901)
+    world.sweep()
+    assert (world.state("plain"), followed) == ("closed", [world.order("timed").id])
