@@ -97,8 +97,8 @@ def _without_last_nulls(
     return names, values
 
 
-def _in_order(names: tuple[str, ...], rows: Sequence[Mapping[str, object]]) -> list[list[object]]:
-    return [[row[name] for name in names] for row in rows]
+def _in_order(names: tuple[str, ...], rows: Sequence[Mapping[str, object]]) -> list[Iterable[object]]:
+    return [map(row.__getitem__, names) for row in rows]
 
 
 def _stored_values(
