@@ -98,11 +98,6 @@ def evaluate_orders(
     return verdicts
 
 
-def mark_paid(tx: Tx, order_ids: Collection[int]) -> None:
-    """Make these locked, pending orders paid, and tell the shop. The caller has found their money to be enough."""
-    change(tx, order_ids, State.PENDING, _PAY, AuditEntry("order.paid"), event=EventType.PAID)
-
-
 def _follow_stages(tx: Tx, order: Order, balance: Balance) -> Order:
     """Apply the money of an order that is paid in instalments or after shipping, and return it as it then is."""
     if not (order.instalments or order.collect_by):
@@ -134,7 +129,7 @@ def _apply_to_pending(tx: Tx, group: Sequence[Order], verdict: Verdict) -> None:
     with_attempts = [order.id for order in group if order.has_attempts]
     if verdict == Verdict.MARK_PAID:
         note_force_called_off(tx, group)
-        mark_paid(tx, ids)
+        change(tx, ids, State.PENDING, _PAY, AuditEntry("order.paid"), event=EventType.PAID)
         if with_attempts:
             shut_other_attempts(tx, with_attempts)
         return

@@ -19,8 +19,9 @@ from closeout.orders.transition import PreparedChange, as_paid, change
 from closeout.services.audit import log as audit
 from closeout.store import Tx
 from closeout.store.bulk import insert_keyed
+from closeout.store.json_text import Rfc3339, json_text
 from closeout.store.prepared import Prepared
-from closeout.store.sql import NOW, Rfc3339, among_ids, among_param, json_object
+from closeout.store.sql import NOW, among_ids, among_param
 from closeout.store.tables.cases import cases
 from closeout.store.tables.ledger import NO_STATEMENT, aliases, ledger, records
 from closeout.store.tables.orders import State, Wait, orders
@@ -133,19 +134,17 @@ _ADD_ALIASES = Prepared(
     aliases.insert().from_select(["alias", "transaction_id"], select(ledger.c.reference, ledger.c.id).where(_ADDED))
 )
 _SAID = {name: ledger.c[name] for name in ("kind", "reference", "amount_minor", "currency")}
+_SAID_WHEN = {**_SAID, "at": Rfc3339(ledger.c.at)}
 _DETAIL = case(
-    (ledger.c.account.is_(None), json_object(**_SAID, at=Rfc3339(ledger.c.at))),
-    else_=json_object(**_SAID, at=Rfc3339(ledger.c.at), account=ledger.c.account),
+    (ledger.c.account.is_(None), json_text(_SAID_WHEN)), else_=json_text({**_SAID_WHEN, "account": ledger.c.account})
 )
 _AUDIT = audit.PreparedRows(
     "money.recorded",
     select(ledger.c.order_no, _ROUTE.label("reason"), _DETAIL.label("detail")).where(_ADDED).order_by(ledger.c.id),
 )
-_COUNT = Prepared(
-    orders.update()
-    .where(among_ids(orders.c.id, "ids"))
-    .values(version=orders.c.version + 1, paid_minor=orders.c.amount_minor, updated_at=NOW)
-)
+# The values of an order whose first money is its whole price.
+COUNT_AS_PAID = {"version": orders.c.version + 1, "paid_minor": orders.c.amount_minor, "updated_at": NOW}
+_COUNT = Prepared(orders.update().where(among_ids(orders.c.id, "ids")).values(COUNT_AS_PAID))
 # Its money and its state each give an order a new version.
 _COUNT_AND_PAY = PreparedChange({**as_paid(), "paid_minor": orders.c.amount_minor, "version": orders.c.version + 2})
 
@@ -161,10 +160,14 @@ def record_plain_payments(tx: Tx, plain: Sequence[PlainPayment], route: Route) -
     _AUDIT.record(tx, ids=ids, route=route.value)
     if to_count := [one.order_id for one in plain if not one.makes_paid]:
         _COUNT.run(tx.conn, ids=to_count, now=tx.now_ms)
-    to_pay = [one.order_id for one in plain if one.makes_paid]
-    change(tx, to_pay, State.PENDING, _COUNT_AND_PAY, audit.AuditEntry("order.paid"), event=EventType.PAID)
+    count_and_pay(tx, [one.order_id for one in plain if one.makes_paid])
     if with_attempts := [one.order_id for one in plain if one.makes_paid and one.has_attempts]:
         shut_other_attempts(tx, with_attempts)
+
+
+def count_and_pay(tx: Tx, order_ids: Sequence[int]) -> None:
+    """Make these locked, pending orders paid, whose first money is their whole price and has just been recorded."""
+    change(tx, order_ids, State.PENDING, _COUNT_AND_PAY, audit.AuditEntry("order.paid"), event=EventType.PAID)
 
 
 def _ledger_row(movement: Movement, now_ms: int) -> tuple[object, ...]:

@@ -14,7 +14,6 @@ from closeout.errors import Refusal
 from closeout.language import N_
 from closeout.movements import Kind
 from closeout.orders.model import BATCH
-from closeout.reconcile.matching import IS_PAIRED
 from closeout.reconcile.rereading import lost_lines
 from closeout.reconcile.runs import RECONCILE, Action, FindingKind, Run, Status, list_runs
 from closeout.reconcile.statements import RunFile
@@ -159,9 +158,7 @@ def look_for_slips(space: Workspace, account: str, files: Sequence[RunFile]) -> 
     if not files:
         return Slips()
     left_over = _count(space)
-    lines = left_over + sum(
-        space.conn.scalar(select(func.count()).where(plain)) or 0 for plain in (IS_PAIRED, fresh.c.seq > 0)
-    )
+    lines = left_over + space.count(pairs) + space.count(fresh)
     causes = [cause for file in files for cause in _of_another_account(space.tx, account, file)]
     causes += lost_lines(space, account, files)
     causes += [*_refunds_too_large(space, lines), *_listed_for_another_account(space, account, lines)]
@@ -200,7 +197,7 @@ def _listed_for_another_account(space: Workspace, account: str, lines: int) -> I
         query = query.where(records.c.transaction_id.in_(ids), statements.c.account != account)
         return sorted(space.conn.execute(query.group_by(statements.c.account)), key=tuple)
 
-    paired = select(pairs.c.ledger_id).where(IS_PAIRED)
+    paired = select(pairs.c.ledger_id)
     # Look at the middle lines first, so that a large file which is given rightly is not joined whole.
     if listed_elsewhere(paired.order_by(pairs.c.ledger_id).offset(max(lines - _SAMPLE, 0) // 2).limit(_SAMPLE)):
         count, other = listed_elsewhere(paired)[-1]

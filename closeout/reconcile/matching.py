@@ -7,15 +7,19 @@ is compared in Python, together with all of its lines.
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
+    Select,
     Table,
     and_,
     bindparam,
     case,
     exists,
+    false,
     func,
     null,
     select,
@@ -40,9 +44,13 @@ from closeout.store.tables.orders import State, Wait, orders
 from closeout.store.tables.reconcile import statements
 
 _PAGE = 2000
+_SAMPLE = 200
+_AFTER_EVERY_ID = 2**60
 _SET_SUBJECT = work.update().where(work.c.seq == bindparam("line"))
 
-IS_PAIRED = pairs.c.ledger_id > 0
+# While lines are being matched, `pairs` and `fresh` also hold those that do not belong there.
+_HAS_NO_TRANSACTION = pairs.c.ledger_id <= 0
+_HAS_NO_ORDER = fresh.c.order_id.is_(None)
 # A condition on `orders`: it counts as paid, and none of its money is recorded.
 AWAITS_ITS_PAYMENT = and_(
     (orders.c.paid_minor == 0) & (orders.c.refunded_minor == 0) & orders.c.collect_by.is_(None),
@@ -59,14 +67,28 @@ _IS_PAYMENT = lines.c.kind == Kind.PAYMENT.value
 
 
 def match_lines(space: Workspace, account: str | None) -> None:
+    """Sort the lines into `pairs`, `fresh` and `work`.
+
+    No line can go into both of the first two, so either may be filled first. The second then sees only the rest.
+    """
     _list_ids(space)
-    _pair_with_transactions(space, account)
-    _pair_with_orders(space)
-    unplaced = select(pairs.c.seq).where(~IS_PAIRED, ~exists().where(fresh.c.seq == pairs.c.seq))
-    left = select(lines, lines.c.order_no).where(lines.c.seq.in_(unplaced))
-    space.conn.execute(work.insert().from_select(work.c.keys(), left))
+    passes = [partial(_pair_with_transactions, space, account), partial(_pair_with_orders, space)]
+    is_left: ColumnElement[bool] = true()
+    for pair in reversed(passes) if _are_mostly_new(space) else passes:
+        is_left = lines.c.seq.in_(pair(is_left))
+    space.conn.execute(work.insert().from_select(work.c.keys(), select(lines, lines.c.order_no).where(is_left)))
+    space.conn.execute(pairs.delete().where(_HAS_NO_TRANSACTION))
+    space.conn.execute(fresh.delete().where(_HAS_NO_ORDER))
     space.analyze(work, "seq")
     _place_strays(space, account)
+
+
+def _are_mostly_new(space: Workspace) -> bool:
+    """Return whether most of a sample of the lines name an order with no recorded money."""
+    stride = space.count(lines) // _SAMPLE + 1
+    money = select(ledger.c.id).where(ledger.c.order_no == lines.c.order_no).limit(1).scalar_subquery()
+    sampled, known = space.conn.execute(select(func.count(), func.count(money)).where(lines.c.seq % stride == 0)).one()
+    return 2 * known < sampled
 
 
 def _list_ids(space: Workspace) -> None:
@@ -92,8 +114,8 @@ def _has_an_id(condition: Callable[[Table], ColumnElement[bool]]) -> ColumnEleme
     return single | (lines.c.more.is_not(None) & exists().where(of_several, condition(aliases)).correlate(*outer))
 
 
-def _pair_with_transactions(space: Workspace, account: str | None) -> None:
-    """Fill `pairs` with each line and its known transaction. A line with none gets a unique negative `ledger_id`."""
+def _pair_with_transactions(space: Workspace, account: str | None, which: ColumnElement[bool]) -> Select[int]:
+    """Fill `pairs` with these lines and their known transactions, and select the `seq` of those that have none."""
     # No line can have been recorded under a later id, which spares most days any look at the records.
     last_listed = space.conn.scalar(select(func.max(statements.c.last_ledger_id))) or 0
     if space.conn.scalar(
@@ -134,39 +156,48 @@ def _pair_with_transactions(space: Workspace, account: str | None) -> None:
     agree = (ledger.c.order_no == lines.c.order_no) & and_(*alike).self_group().is_(true()) & is_whole
     found = select(
         ledger.c.id,
-        *(column for column in lines.c if column is not lines.c.reference),
+        *(column for column in lines.c if column.name in pairs.c and column is not lines.c.reference),
         func.nullif(lines.c.reference, ledger.c.reference).label("reference"),
         rule.label("rule"),
-    ).outerjoin_from(lines, ledger, agree)
-    compared = space.evaluated_once(found)
-    ledger_id = case((compared.c.rule.is_(None), -compared.c.seq), else_=compared.c.id).label("ledger_id")
+    )
+    compared = space.evaluated_once(found.outerjoin_from(lines, ledger, agree).where(which))
+    # A line gets a row for each transaction that it is like, and their keys must differ.
+    ledger_id = case((compared.c.rule.is_(None), -func.coalesce(compared.c.id, 0)), else_=compared.c.id).label("key")
     paired = select(ledger_id, *(compared.c[name] for name in pairs.c.keys()[1:])).order_by(ledger_id)
     space.conn.execute(pairs.insert().from_select(pairs.c.keys(), paired))
     space.analyze(pairs, "ledger_id")
+    return select(pairs.c.seq).where(_HAS_NO_TRANSACTION)
 
 
-def _pair_with_orders(space: Workspace) -> None:
-    """Fill `fresh` with the unpaired lines that pay the whole amount of an order which has no money recorded."""
-    awaits_it = AWAITS_ITS_PAYMENT
+def _pair_with_orders(space: Workspace, which: ColumnElement[bool]) -> Select[int]:
+    """Fill `fresh` with those of these lines that pay all of an order with no money yet, and select the others."""
+    pays, awaits_it = orders.c.state == State.PENDING.value, AWAITS_ITS_PAYMENT
     if FindingKind.PAID_BUT_PENDING not in space.store.settings.reconcile.cases_instead:
-        has_history = exists().where(cases.c.order_no == orders.c.order_no) | has_failed_lines(orders.c.order_no)
-        awaits_it |= IS_PLAINLY_PENDING & ~has_history
-    # Under one IS TRUE these filter the join, not `orders`. A planner that expected few such orders would otherwise
-    # go through all the lines for each of them.
-    fits = and_(orders.c.amount_minor == pairs.c.amount_minor, orders.c.currency == pairs.c.currency, awaits_it)
-    place, pays = func.row_number().over(order_by=orders.c.id), orders.c.state == State.PENDING.value
-    found = select(place, orders.c.id, orders.c.version, pays, *(pairs.c[one.name] for one in lines.c))
-    found = found.join_from(pairs, orders, (orders.c.order_no == pairs.c.order_no) & fits.self_group().is_(true()))
-    found = found.where(~IS_PAIRED, pairs.c.kind == Kind.PAYMENT.value)
-    space.conn.execute(fresh.insert().from_select(fresh.c.keys(), found))
-    space.analyze(fresh, "place", "order_id", "seq")
-    # As conditions of the join, these would make the planner expect no rows, and look up every order by itself.
+        awaits_it |= IS_PLAINLY_PENDING
+    has_history = exists().where(cases.c.order_no == orders.c.order_no) | has_failed_lines(orders.c.order_no)
+    fits = and_(_IS_PAYMENT, *(orders.c[name] == lines.c[name] for name in ("amount_minor", "currency")))
+    is_its_order = and_(
+        orders.c.order_no == lines.c.order_no,
+        # Hide this from the planner. If it expected few such orders, it would hold each line against all of them.
+        func.coalesce(awaits_it, false()),
+        (fits & ~(pays & has_history)).self_group().is_(true()),
+    )
+    row: dict[str, ColumnElement[Any]] = {column.name: column for column in lines.c if column.name in fresh.c}
+    row |= {"order_id": orders.c.id, "version": orders.c.version, "pays": pays}
+    row["order_deadline"] = case((pays, func.coalesce(orders.c.deadline, orders.c.ended_deadline)))
+    row["order_account"] = case((pays, orders.c.account))
+    found = select(*row.values()).outerjoin_from(lines, orders, is_its_order).where(which)
+    in_order = found.order_by(case((pays, orders.c.id + _AFTER_EVERY_ID), else_=orders.c.id))
+    space.conn.execute(fresh.insert().from_select(list(row), in_order))
+    space.analyze(fresh, "place", "order_id")
+    # As conditions of the join, these would be looked up line by line.
     for is_known in (
         exists().where(ledger.c.order_no == fresh.c.order_no),
         exists().where(aliases.c.alias == fresh.c.reference),
         fresh.c.seq.in_(select(leads.c.seq).where(exists().where(aliases.c.alias == leads.c.alias))),
     ):
-        space.conn.execute(fresh.delete().where(is_known))
+        space.conn.execute(fresh.update().where(~_HAS_NO_ORDER, is_known).values(order_id=None))
+    return select(fresh.c.seq).where(_HAS_NO_ORDER)
 
 
 def _place_strays(space: Workspace, account: str | None) -> None:

@@ -26,7 +26,6 @@ from closeout.orders.cases import IS_OPEN, CaseKind
 from closeout.orders.transition import DEADLINE
 from closeout.reconcile.coverage import NO_ACCOUNT, Coverage, Span
 from closeout.reconcile.debits import orders_with_pending_lines
-from closeout.reconcile.matching import IS_PAIRED
 from closeout.reconcile.runs import Action, FindingKind, Run
 from closeout.reconcile.staging import NO_ORDER, StagedLine, as_staged
 from closeout.reconcile.workspace import (
@@ -88,14 +87,10 @@ def choose_subjects(
     with space.loading():
         copy_rows(space.conn, spans, spans.c.keys(), covered_spans)
     space.analyze(spans)
-    odd = _is_inconsistent(now_ms, _is_covered(orders.c.account, orders.c.paid_at) if covered_spans else false())
-    inconsistent = select(orders.c.order_no).where(
-        may_be_inconsistent, ~exists().where(fresh.c.order_id == orders.c.id), odd
-    )
     queries = [
         select(work.c.subject),
         select(carts.c.member),
-        inconsistent,
+        _still_inconsistent(now_ms, may_be_inconsistent),
         *_ambiguous(space),
         *_unresolved(run, previous),
     ]
@@ -112,7 +107,7 @@ def choose_subjects(
     space.analyze(work, "subject")
     _refuse_crowded_orders(space)
     _gather_carts(space)
-    return space.conn.execute(select(func.count()).select_from(subjects)).scalar_one()
+    return space.count(subjects)
 
 
 def send_to_work(space: Workspace, seqs: Select[Any] | Sequence[int]) -> None:
@@ -148,14 +143,15 @@ def chunks(space: Workspace, account: str | None) -> Iterator[dict[str, list[Sta
 
 def _ambiguous(space: Workspace) -> Iterator[Select[Any]]:
     """Yield the orders whose lines and transactions SQL has not paired one to one."""
-    rows = {table: space.conn.scalar(select(func.count()).select_from(table)) for table in (lines, pairs, fresh)}
+    placed = space.count(work)
     for table, key in ((pairs, pairs.c.ledger_id), (fresh, fresh.c.order_id)):
-        if rows[table] != space.conn.scalar(select(func.count(key.distinct()))):
-            repeated = select(key).where(key > 0).group_by(key).having(func.count() > 1)
-            yield select(table.c.order_no).where(key.in_(repeated))
-    if rows[pairs] != rows[lines]:
+        rows, keys = space.conn.execute(select(func.count(), func.count(key.distinct()))).one()
+        placed += rows
+        if rows != keys:
+            yield select(table.c.order_no).where(key.in_(select(key).group_by(key).having(func.count() > 1)))
+    if placed != space.count(lines):
         repeated = select(pairs.c.seq).group_by(pairs.c.seq).having(func.count() > 1)
-        yield select(pairs.c.order_no).where(IS_PAIRED, pairs.c.seq.in_(repeated))
+        yield select(pairs.c.order_no).where(pairs.c.seq.in_(repeated))
     if space.conn.scalar(select(exists().where(lines.c.seq > LINES_OF_A_FILE))):
         yield _sharing_an_id_across_files()
 
@@ -198,6 +194,15 @@ def _refuse_crowded_orders(space: Workspace) -> None:
             order_no=subject.strip(),
             limit=MOST_LINES_OF_AN_ORDER,
         )
+
+
+def _still_inconsistent(now_ms: int, which: ColumnElement[bool]) -> Select[Any]:
+    """Select those of these orders whose state and sums disagree, unless a line in `fresh` brings their payment."""
+    in_any_period = _is_inconsistent(now_ms, false()).label("in_any_period")
+    query = select(orders.c.order_no, orders.c.account, orders.c.paid_at, in_any_period)
+    query = query.where(which, _is_inconsistent(now_ms, true()), ~exists().where(fresh.c.order_id == orders.c.id))
+    few = materialized(query, "inconsistent")
+    return select(few.c.order_no).where(few.c.in_any_period | _is_covered(few.c.account, few.c.paid_at))
 
 
 def _is_inconsistent(now_ms: int, must_be_listed: ColumnElement[bool]) -> ColumnElement[bool]:
@@ -248,17 +253,15 @@ def _unlisted(previous: Run | None, covers: Sequence[Span], wait_ms: int, earlie
         near = [at_ms.between(start - wait_ms, end + wait_ms) for start, end in covers]
         news = or_(at_ms >= to_ms(previous.started_at) - wait_ms, ledger.c.id > previous.ledger_mark, *near)
     listed_now = exists().where(pairs.c.ledger_id == ledger.c.id)
-    payments = select(ledger.c.order_no, ledger.c.account, ledger.c.at, ledger.c.id, ledger.c.part_of)
-    payments = payments.where(at_ms >= earliest_ms, news, ledger.c.kind == Kind.PAYMENT.value, ~listed_now)
+    listed_before = exists().where(
+        records.c.transaction_id == func.coalesce(ledger.c.part_of, ledger.c.id), records.c.statement_id > NO_STATEMENT
+    )
+    payments = select(ledger.c.order_no, ledger.c.account, ledger.c.at).where(at_ms >= earliest_ms, news)
+    payments = payments.where(ledger.c.kind == Kind.PAYMENT.value, ~listed_now, ~listed_before)
     # Few are left by now. Left to itself, the planner may join all payments to their orders first.
     few = materialized(payments, "unlisted")
     query = select(orders.c.order_no).join_from(few, orders, orders.c.order_no == few.c.order_no)
-    its_lines = (records.c.transaction_id == func.coalesce(few.c.part_of, few.c.id)) & (
-        records.c.statement_id > NO_STATEMENT
-    )
-    return query.where(
-        ~exists().where(its_lines), _is_covered(func.coalesce(few.c.account, orders.c.account), few.c.at)
-    )
+    return query.where(_is_covered(func.coalesce(few.c.account, orders.c.account), few.c.at))
 
 
 def _is_covered(account: ColumnElement[Any], at: ColumnElement[Any]) -> ColumnElement[bool]:

@@ -13,13 +13,14 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Integer,
     MetaData,
     Row,
     SmallInteger,
     Table,
     Text,
 )
-from sqlalchemy.schema import CreateTable, DropTable
+from sqlalchemy.schema import CreateTable, DropTable, SchemaItem
 from sqlalchemy.types import TypeEngine
 
 from closeout.clock import from_ms
@@ -28,15 +29,15 @@ from closeout.movements import Kind, Movement
 from closeout.orders.ledger.storage import unpack_more
 from closeout.store import Store
 from closeout.store.columns import Name, RowNumber
-from closeout.store.staging import Staging, exclusive_connection
+from closeout.store.staging import Staging, exclusive_connection, stored_by
 
 LOCK_WAIT_SECONDS = 3600
 
 _staging = MetaData()
 
 
-def _temporary(name: str, *columns: Column[Any]) -> Table:
-    return Table(f"staged_{name}", _staging, *columns, prefixes=["TEMPORARY"])
+def _temporary(name: str, *parts: SchemaItem, **options: Any) -> Table:
+    return Table(f"staged_{name}", _staging, *parts, prefixes=["TEMPORARY"], **options)
 
 
 def _columns(kind: TypeEngine[Any] | type[TypeEngine[Any]], *names: str) -> list[Column[Any]]:
@@ -76,18 +77,28 @@ settlements = _temporary(
     *_columns(Name, "identity", "order_no", "related_id"),
     Column("type", Text),
 )
-# Each line with the transaction that it plainly belongs to. `reference` is null where the two have the same.
+# The lines that plainly belong to a known transaction. `reference` is null where the two have the same.
 pairs = _temporary(
     "pairs",
     *_columns(BigInteger, "ledger_id", "seq", "line_no", "at_ms", "amount_minor"),
-    Column("file", SmallInteger),
     *_columns(Name, "order_no", "reference"),
-    *_columns(Text, "kind", "currency", "timing", "more", "rule"),
+    *_columns(Text, "rule", "timing", "more"),
+    stored_by("ledger_id", "seq"),
+    sqlite_with_rowid=False,
 )
-# The lines that are plainly new transactions, each the whole payment of an order. `place` numbers them in the order
-# of their orders, `version` is the order's when they were matched, and `pays` is true where the order is pending.
+# The lines that are plainly new transactions, each the whole payment of an order. `pays` is true where that order is
+# pending. `place` numbers the lines by their orders' ids, with all those that pay after the others.
 fresh = _temporary(
-    "fresh", *_columns(BigInteger, "place", "order_id", "version"), Column("pays", Boolean), *_line_columns()
+    "fresh",
+    Column("place", RowNumber, autoincrement=True),
+    *_columns(BigInteger, "order_id", "seq", "line_no", "at_ms", "amount_minor"),
+    Column("version", Integer),  # the order's, when the line was matched
+    Column("pays", Boolean),
+    *_columns(Name, "order_no", "reference"),
+    *_columns(Text, "currency", "timing", "more"),
+    Column("order_deadline", BigInteger),  # this and the next only where the line pays, for its finding
+    Column("order_account", Name),
+    stored_by("place"),
 )
 # The orders that are compared in Python, and all their lines.
 subjects = _temporary("subjects", Column("subject", Name))

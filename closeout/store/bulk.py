@@ -1,7 +1,7 @@
 """Bulk inserts that bypass SQLAlchemy and go straight to the driver, for speed."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, count, islice, repeat
 from typing import Any
 
@@ -69,8 +69,7 @@ def copy_rows(
             # A statement for each row takes 1.7 times as long.
             left = iter(rows)
             while len(batch := list(islice(left, _MANY))) == _MANY:
-                given, values = _without_last_nulls(table, tuple(names), list(chain.from_iterable(batch)))
-                driver.execute(_insert_sql(conn.dialect.name, table, given, _MANY), values)
+                driver.execute(*_sqlite_insert(table, tuple(names), list(chain.from_iterable(batch))))
             driver.executemany(_insert_sql(conn.dialect.name, table, tuple(names), 1), batch)
 
 
@@ -85,16 +84,33 @@ def next_ids(conn: Connection, table: Table, how_many: int) -> Sequence[int]:
     return range(last + 1, last + 1 + how_many)
 
 
-def _without_last_nulls(
-    table: Table, names: tuple[str, ...], values: list[object]
-) -> tuple[tuple[str, ...], list[object]]:
-    """Drop the last columns while they are null in every row, since sqlite3 binds None five times as slowly as text."""
-    while (width := len(names)) > 1 and values[-1] is None and table.c[names[-1]].server_default is None:
-        if values[width - 1 :: width].count(None) * width < len(values):
-            break
-        del values[width - 1 :: width]
-        names = names[:-1]
-    return names, values
+def next_id_ranges(conn: Connection, table: Table, how_many: int) -> list[range]:
+    """Return `next_ids` as rising ranges. There is one, unless another writer drew an id at the same moment."""
+    if conn.dialect.name == "postgresql":
+        drawn = f"SELECT nextval('{table.name}_id_seq') AS id, n FROM generate_series(1, CAST($1 AS int)) n"
+        bounds = run_sql(conn, f"SELECT min(id), max(id) FROM ({drawn}) d GROUP BY id - n ORDER BY 1", [how_many])
+        return [range(first, last + 1) for first, last in bounds]
+    ids = next_ids(conn, table, how_many)
+    return [range(ids[0], ids[-1] + 1)]
+
+
+def _sqlite_insert(table: Table, names: tuple[str, ...], values: list[object]) -> tuple[str, list[object]]:
+    """Return the SQL and the parameters for `_MANY` rows. A value that all of them share is bound only once."""
+    width, shared, values_shared = len(names), list[int](), []
+    for place in range(width - 1, 0, -1):
+        if (value := values[place]) == values[place - width] and values[place::width].count(value) == _MANY:
+            del values[place::width]
+            width -= 1
+            shared.append(place)
+            values_shared.append(value)
+    return _sqlite_insert_sql(table, names, tuple(shared)), values_shared + values
+
+
+@lru_cache(maxsize=64)
+def _sqlite_insert_sql(table: Table, names: tuple[str, ...], shared: tuple[int, ...]) -> str:
+    own = [name for place, name in enumerate(names) if place not in shared]
+    target, row = _target(table, [*(names[place] for place in shared), *own]), f"({', '.join('?' * len(own))})"
+    return f"INSERT INTO {target} SELECT {'?, ' * len(shared)}* FROM (VALUES {', '.join([row] * _MANY)})"
 
 
 def _in_order(names: tuple[str, ...], rows: Sequence[Mapping[str, object]]) -> list[Iterable[object]]:

@@ -9,7 +9,6 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Dialect,
-    Integer,
     Select,
     Table,
     Text,
@@ -159,52 +158,6 @@ def _stored_flag_sqlite(element: StoredFlag, compiler: SQLCompiler, **options: A
 def materialized(query: Select[*tuple[Any, ...]], name: str) -> CTE:
     """Return a CTE that is evaluated by itself first, and not merged into the query around it."""
     return query.cte(name).prefix_with("MATERIALIZED")
-
-
-class _JsonObject(FunctionElement[str]):
-    type = Text()
-    inherit_cache = True
-
-
-@compiles(_JsonObject, "postgresql")
-def _json_object_postgresql(element: _JsonObject, compiler: SQLCompiler, **options: Any) -> str:
-    """Concatenate the object as text, since `json_build_object` takes twice as long and adds spaces."""
-    clauses, members = list(element.clauses), list[str]()
-    for name, value in zip(clauses[::2], clauses[1::2], strict=True):
-        key, sql = compiler.process(name, **options).strip("'"), compiler.process(value, **options)
-        as_json = sql if isinstance(value.type, Integer) else f"to_json(CAST({sql} AS text))"
-        members.append(f"""'{"," if members else "{"}"{key}":', coalesce(CAST({as_json} AS text), 'null')""")
-    return f"concat({', '.join(members)}, '}}')"
-
-
-@compiles(_JsonObject, "sqlite")
-def _json_object_sqlite(element: _JsonObject, compiler: SQLCompiler, **options: Any) -> str:
-    return f"json_object({compiler.process(element.clauses, **options)})"
-
-
-def json_object(**members: ColumnElement[Any]) -> ColumnElement[str]:
-    """Return the text of a JSON object with these members, which are whole numbers or text."""
-    return _JsonObject(*(part for name, value in members.items() for part in (literal_column(f"'{name}'"), value)))
-
-
-class Rfc3339(FunctionElement[str]):
-    """Milliseconds since 1970 as text, the same as `clock.rfc3339` writes."""
-
-    type = Text()
-    inherit_cache = True
-
-
-@compiles(Rfc3339, "postgresql")
-def _rfc3339_postgresql(element: Rfc3339, compiler: SQLCompiler, **options: Any) -> str:
-    ms = compiler.process(element.clauses, **options)
-    # An interval is multiplied as a float, which cannot hold the milliseconds of a far year in one piece.
-    instant = f"TIMESTAMP 'epoch' + ({ms}) / 1000 * INTERVAL '1 second' + mod({ms}, 1000) * INTERVAL '1 millisecond'"
-    return f"""to_char({instant}, 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')"""
-
-
-@compiles(Rfc3339, "sqlite")
-def _rfc3339_sqlite(element: Rfc3339, compiler: SQLCompiler, **options: Any) -> str:
-    return f"strftime('%Y-%m-%dT%H:%M:%fZ', {compiler.process(element.clauses, **options)} / 1000.0, 'unixepoch')"
 
 
 def split_sum(amount: ColumnElement[int]) -> tuple[ColumnElement[int], ColumnElement[int]]:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Self, cast
 
 from filelock import lock_descriptor
-from sqlalchemy import ColumnElement, Connection, Select, Subquery, Table, select
+from sqlalchemy import ColumnElement, Connection, PrimaryKeyConstraint, Select, Subquery, Table, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from closeout.store.prepared import driver_errors
@@ -21,9 +21,17 @@ _POLL_SECONDS = 0.1
 _SESSION = {
     # The server must notice a host that was cut off, or its turn would last for hours.
     "postgresql": "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
-    " SET tcp_keepalives_count = 3; SET tcp_user_timeout = 60000",
-    "sqlite": "PRAGMA temp_store = FILE",
+    " SET tcp_keepalives_count = 3; SET tcp_user_timeout = 60000; SET default_statistics_target = 10",
+    "sqlite": "PRAGMA temp_store = FILE; PRAGMA threads = 2; PRAGMA analysis_limit = 1000",
 }
+
+
+def stored_by(*names: str) -> PrimaryKeyConstraint:
+    """Declare the key of a temporary table that is filled in that key's order. `Staging.analyze` must index it.
+
+    SQLite stores the rows by it, and so needs no index. PostgreSQL builds one quicker once the table is full.
+    """
+    return PrimaryKeyConstraint(*names).ddl_if(dialect="sqlite")
 
 
 class Staging:
@@ -36,9 +44,13 @@ class Staging:
 
     def analyze(self, table: Table, *indexed: str) -> None:
         """Index these columns, and tell the planner what the table now holds. Autovacuum never sees a temporary one."""
-        for name in indexed:
+        has_one = table.primary_key.columns.keys()[:1] if isinstance(self.store.database, Sqlite) else []
+        for name in (name for name in indexed if name not in has_one):
             self.conn.exec_driver_sql(f"CREATE INDEX IF NOT EXISTS {table.name}_{name} ON {table.name} ({name})")
         self.conn.exec_driver_sql(f"ANALYZE {table.name}")
+
+    def count(self, table: Table) -> int:
+        return self.conn.execute(select(func.count()).select_from(table)).scalar_one()
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -84,7 +96,7 @@ class Staging:
         database = self.store.database
         is_sqlite = isinstance(database, Sqlite)
         with database.turn_to_write() if isinstance(database, Sqlite) else nullcontext():
-            self.conn.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else "BEGIN")
+            self.conn.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else "BEGIN; SET LOCAL enable_seqscan = off")
             try:
                 yield replace(self.tx, actor=actor)
             except BaseException:

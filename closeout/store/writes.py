@@ -45,6 +45,11 @@ def insert_new_from(conn: Connection, table: Table, query: Select[*tuple[Any, ..
     conn.execute(_insert(conn, table).from_select(table.c.keys(), query).on_conflict_do_nothing())
 
 
+def inserting_new(conn: Connection, table: Table) -> Insert:
+    """Return an insert that skips the rows which repeat a unique key."""
+    return _insert(conn, table).on_conflict_do_nothing()
+
+
 def upsert(
     conn: Connection,
     table: Table,

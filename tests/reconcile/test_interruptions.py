@@ -27,7 +27,7 @@ def watcher(step, done, total):
     if step == sys.argv[2] and done >= 4:
         os.kill(os.getpid(), signal.SIGKILL)
 
-selection.CHUNK_ORDERS = posting.NEW_STEP_LINES = 2
+selection.CHUNK_ORDERS = posting.PAYING_STEP_LINES = 2
 if sys.argv[2] == runs.Step.COMPARING:
     matching.IS_PLAINLY_PENDING = false()
 else:
@@ -67,7 +67,7 @@ def test_a_killed_run_resumes_and_fixes_each_order_once(make_books, home, databa
 @pytest.mark.parametrize("step", RECORDING)
 def test_an_interrupted_run_is_finished_before_the_next_can_close_its_orders(books, clock, monkeypatch, step):
     monkeypatch.setattr(selection, "CHUNK_ORDERS", 1)
-    monkeypatch.setattr(posting, "NEW_STEP_LINES", 1)
+    monkeypatch.setattr(posting, "PAYING_STEP_LINES", 1)
     if step == Step.COMPARING:
         monkeypatch.setattr(matching, "IS_PLAINLY_PENDING", false())
     numbers = books.place_many(3, seconds=1)

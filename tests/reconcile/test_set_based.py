@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from closeout.movements import Route
 from closeout.orders.actions import cancel, ship
-from closeout.reconcile import posting, selection
+from closeout.reconcile import new_payments, posting, selection
 from closeout.reconcile.runs import Status, Step
 from closeout.reconcile.withdrawals import withdraw
 from closeout.reconcile.workspace import lines
@@ -81,7 +81,8 @@ def test_sql_writes_the_same_rows_as_judging_does(make_books, monkeypatch, tmp_p
 
 
 def test_withdrawing_takes_back_what_sql_recorded(books, monkeypatch):
-    monkeypatch.setattr(posting, "NEW_STEP_LINES", 2)
+    monkeypatch.setattr(posting, "NEW_STEP_LINES", 1)
+    monkeypatch.setattr(posting, "PAYING_STEP_LINES", 2)
     numbers = [*books.place_many(3), *books.place_many(2, "B", state=State.PAID, created_at=march(1))]
     books.pay(books.place("C1"), id="P-C1", at=march(1))
     books.pay(books.place("C2"), id="own-C2", at=march(1))
@@ -104,7 +105,7 @@ def test_a_payment_that_two_files_give_to_different_orders_counts_once(books):
 
 
 def test_new_transactions_may_get_ids_that_are_not_consecutive(books, monkeypatch):
-    monkeypatch.setattr(posting, "next_ids", lambda conn, table, how_many: [3, 4, 7, 9, 10])
+    monkeypatch.setattr(new_payments, "next_id_ranges", lambda *_: [range(3, 5), range(7, 8), range(9, 11)])
     books.reconcile(*map(paid, numbers := books.place_many(5)))
 
     rows, ids = rows_of(books), dict(zip((3, 4, 7, 9, 10), numbers, strict=True))
@@ -154,7 +155,7 @@ def test_an_order_that_is_cancelled_during_the_run_is_not_made_paid(books):
 
 
 def test_lines_that_two_connections_share_are_each_recorded_once(books, monkeypatch):
-    for name in ("SHARE_FROM_LINES", "STEP_LINES", "NEW_STEP_LINES"):
+    for name in ("SHARE_FROM_LINES", "STEP_LINES", "NEW_STEP_LINES", "PAYING_STEP_LINES"):
         monkeypatch.setattr(posting, name, 2)
     monkeypatch.setattr(posting.BulkPoster, "alongside", lambda self, chunks: chunks)
     known, new = books.place_many(7, "K"), books.place_many(9, "N")
