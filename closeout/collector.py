@@ -1,8 +1,10 @@
-"""Keeping Python's garbage collector away from imports."""
+"""Keeping Python's garbage collector away from imports and from bulk work."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_BATCH_OBJECTS = 50_000
 
 
 @contextmanager
@@ -14,3 +16,14 @@ def loading_for_good() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Let a batch of rows come and go without being looked at. They hold no cycles, and so are freed all the same."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_BATCH_OBJECTS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

@@ -65,7 +65,7 @@ def save_findings(tx: Tx, run: Run, rows: Sequence[Row], compared: Collection[st
 def add_findings(tx: Tx, run: Run, rows: Sequence[Row]) -> None:
     """Insert findings, except for subjects that already have one: a resumed run keeps what it found before."""
     if rows:
-        same = (findings.c.run_id == run.id) & among(findings.c.subject, [row["subject"] for row in rows])
+        same = (findings.c.run_id + 0 == run.id) & among(findings.c.subject, [row["subject"] for row in rows])
         earlier = set(tx.conn.scalars(select(findings.c.subject).where(same)))
         insert_rows(tx.conn, findings, [row for row in rows if row["subject"] not in earlier])
 

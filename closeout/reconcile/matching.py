@@ -187,7 +187,7 @@ def _pair_with_orders(space: Workspace, which: ColumnElement[bool]) -> Select[in
     row["order_deadline"] = case((pays, func.coalesce(orders.c.deadline, orders.c.ended_deadline)))
     row["order_account"] = case((pays, orders.c.account))
     found = select(*row.values()).outerjoin_from(lines, orders, is_its_order).where(which)
-    in_order = found.order_by(case((pays, orders.c.id + _AFTER_EVERY_ID), else_=orders.c.id))
+    in_order = found.order_by(case((pays, orders.c.id + _AFTER_EVERY_ID), else_=space.order_of_updating(orders.c.id)))
     space.conn.execute(fresh.insert().from_select(list(row), in_order))
     space.analyze(fresh, "place", "order_id")
     # As conditions of the join, these would be looked up line by line.

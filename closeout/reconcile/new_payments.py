@@ -34,22 +34,18 @@ _IN_STEP = fresh.c.place.between(bindparam("first"), bindparam("last"))
 _ITS_ID = fresh.c.place + bindparam("offset", type_=BigInteger)
 # Two connections that drew at the same moment would get thousands of ranges of one id.
 _drawing_ids = threading.Lock()
+_BY_ORDER = select(fresh.c.order_id, fresh.c.version).where(_IN_STEP).order_by(fresh.c.order_id).subquery()
 
 
-def _has_unchanged_order(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+def _is_unchanged(condition: ColumnElement[bool]) -> ColumnElement[bool]:
     # IS TRUE keeps the planner from walking the index of all pending orders.
-    unchanged = ((orders.c.version == fresh.c.version) & condition).self_group().is_(True)
-    return _IN_STEP & (orders.c.id == fresh.c.order_id) & unchanged
+    unchanged = ((orders.c.version == _BY_ORDER.c.version) & condition).self_group().is_(True)
+    return (orders.c.id == _BY_ORDER.c.order_id) & unchanged
 
 
-_COUNT = Prepared(
-    orders.update().where(_has_unchanged_order(AWAITS_ITS_PAYMENT)).values(COUNT_AS_PAID), read=[orders.c.id]
-)
+_COUNT = Prepared(orders.update().where(_is_unchanged(AWAITS_ITS_PAYMENT)).values(COUNT_AS_PAID), read=[orders.c.id])
 _LOCK = Prepared(
-    select(orders.c.id)
-    .where(_has_unchanged_order(IS_PLAINLY_PENDING))
-    .order_by(fresh.c.place)
-    .with_for_update(of=orders)
+    select(orders.c.id).where(_is_unchanged(IS_PLAINLY_PENDING)).order_by(orders.c.id + 0).with_for_update(of=orders)
 )
 
 

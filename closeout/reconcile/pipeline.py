@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import asdict, replace
 
+from closeout.collector import collecting_rarely
 from closeout.errors import Refusal
 from closeout.orders.cases import open_cases_once
 from closeout.orders.model import Order, orders_by_id
@@ -43,7 +44,7 @@ from closeout.reconcile.runs import (
     list_runs,
     update_run,
 )
-from closeout.reconcile.selection import choose_subjects, chunks, inconsistent_orders, most_at_stake
+from closeout.reconcile.selection import choose_subjects, chunks, inconsistent_orders, most_at_stake, unlisted_payments
 from closeout.reconcile.settlements import keep_settlements
 from closeout.reconcile.staging import stage_files
 from closeout.reconcile.statements import DayTotals, RunFile, begin_import, end_import, recognise, spans_changed_since
@@ -87,6 +88,7 @@ class Pipeline:
         # An earlier run of the same files may have left its brake on.
         self._own_brakes = {run.id, *(one.id for one in stopped if one.fingerprint == run.fingerprint)}
 
+    @collecting_rarely()
     def carry_out(self) -> Run:
         """Read and match the files, hold the run if it must be held, and otherwise apply it."""
         coverage = self._stage_and_match()
@@ -111,26 +113,31 @@ class Pipeline:
         space.clear()
         with self._store.read() as tx:
             now_ms, ledger_mark = tx.now_ms, tx.horizon(ledger)
-        reading, is_fetched = self._tracker.begin(Step.READING), self._run.trigger == Trigger.FETCH
-        with ThreadPoolExecutor(1, "orders") as meanwhile:
+        with ThreadPoolExecutor(1, "suspects") as meanwhile:
             inconsistent = meanwhile.submit(inconsistent_orders, self._store, now_ms)
-            self._totals = stage_files(space, self._account, self._files, reading, is_fetched=is_fetched)
+            self._stage()
+            covers = [file.covers_ms for file in self._files if file.covers_ms]
+            coverage = Coverage(space.tx, covered(space.tx, [(self._account, span) for span in covers]))
+            if self._previous and self._previous.started_at:
+                covers += spans_changed_since(space.tx, self._previous.started_at)
+            unlisted = meanwhile.submit(unlisted_payments, self._store, self._previous, coverage, covers)
+            self._update(lines=sum(file.rows for file in self._files), ledger_mark=ledger_mark)
+            self._tracker.begin(Step.MATCHING)
+            match_lines(space, self._run.account)
+            self._slips = look_for_slips(space, self._account, self._files)
+        self._subjects = choose_subjects(
+            space, self._run, self._previous, coverage, now_ms, inconsistent.result(), unlisted.result()
+        )
+        return coverage
+
+    def _stage(self) -> None:
+        space, is_fetched = self._space, self._run.trigger == Trigger.FETCH
+        reading = self._tracker.begin(Step.READING)
+        self._totals = stage_files(space, self._account, self._files, reading, is_fetched=is_fetched)
         if is_fetched:
             prove_by_bill(self._store, space.tx, self._account, lines.c.order_no)
         for file in self._files:
             recognise(space.tx, self._account, file)
-        self._update(lines=sum(file.rows for file in self._files), ledger_mark=ledger_mark)
-        self._tracker.begin(Step.MATCHING)
-        match_lines(space, self._run.account)
-        self._slips = look_for_slips(space, self._account, self._files)
-        covers = [file.covers_ms for file in self._files if file.covers_ms]
-        coverage = Coverage(space.tx, covered(space.tx, [(self._account, span) for span in covers]))
-        if self._previous and self._previous.started_at:
-            covers += spans_changed_since(space.tx, self._previous.started_at)
-        self._subjects = choose_subjects(
-            space, self._run, self._previous, coverage, covers, now_ms, inconsistent.result()
-        )
-        return coverage
 
     def _reason_to_hold(self, coverage: Coverage) -> Refusal | None:
         """Return why the run must be held, or None.

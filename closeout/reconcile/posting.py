@@ -19,7 +19,7 @@ from closeout.statements import Progress
 from closeout.store.tables.ledger import aliases, ledger, records
 from closeout.store.writes import insert_new_from
 
-STEP_LINES = 20_000
+STEP_LINES = 40_000
 NEW_STEP_LINES = 5000  # these lock their orders
 PAYING_STEP_LINES = 2500  # and these orders are pending, so that live calls and timers may be waiting for them
 SHARE_FROM_LINES = 200_000  # with fewer left, a second connection takes as long to fill as it saves

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, exists, func, or_, select
+from sqlalchemy import Column, ColumnElement, func, or_, select
 
 from closeout.errors import NotFound, Refusal
 from closeout.store import Actor, Store, Tx
@@ -248,7 +248,9 @@ def listed_by(run: Run) -> list[ColumnElement[bool]]:
         return [findings.c.run_id == run.id]
     own = findings.alias()
     is_carried = (findings.c.listed_until >= run.id) & (findings.c.run_id + 0 < run.id)
-    is_carried &= ~exists().where(own.c.subject == findings.c.subject, own.c.run_id == run.id)
+    # Look it up by subject. A planner that has not yet seen the run's findings would read them all for each row.
+    found_again = select(own.c.run_id).where(own.c.subject == findings.c.subject, own.c.run_id + 0 == run.id)
+    is_carried &= found_again.scalar_subquery().is_(None)
     is_unknown = findings.c.kind == FindingKind.UNKNOWN_ORDER.value
     # A run that changes nothing keeps all that it finds about orders, and one with files only its own unknown lines.
     kinds = [*([~is_unknown] if run.status == Status.DONE else []), *([is_unknown] if run.is_overall else [])]

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Column,
     ColumnElement,
     Select,
     and_,
@@ -65,12 +66,38 @@ _UNCLAIMED_SUBJECTS = (
 def inconsistent_orders(store: Store, now_ms: int) -> ColumnElement[bool]:
     """Return a condition on `orders` that every order passes whose state may disagree with its sums.
 
-    This is the run's one pass over all orders. It needs no file, so it is made while the files are read. The condition
-    is a list of ids, or simply true if they are too many to list.
+    This is the run's one pass over all orders. It needs no file, so it is made while the files are read.
     """
+    return _narrowed(store, orders.c.id, _is_inconsistent(now_ms, true()))
+
+
+def unlisted_payments(
+    store: Store, previous: Run | None, coverage: Coverage, covers: Sequence[Span]
+) -> ColumnElement[bool]:
+    """Return a condition on `ledger`: it is a payment that no statement has listed. Call it while lines are matched.
+
+    Only payments that the previous run cannot have reported count: those near the period of this run's files, recently
+    made, or recently recorded.
+    """
+    if not (starts := [start for listed in coverage.spans.values() for start, _ in listed]):
+        return false()
+    at_ms, wait_ms = type_coerce(ledger.c.at, BigInteger), coverage.wait_ms
+    news: ColumnElement[bool] = true()
+    if previous and previous.started_at and previous.ledger_mark is not None:
+        near = [at_ms.between(start - wait_ms, end + wait_ms) for start, end in covers]
+        news = or_(at_ms >= to_ms(previous.started_at) - wait_ms, ledger.c.id > previous.ledger_mark, *near)
+    is_listed = exists().where(
+        records.c.transaction_id == func.coalesce(ledger.c.part_of, ledger.c.id), records.c.statement_id > NO_STATEMENT
+    )
+    is_unlisted = and_(at_ms >= min(starts), news, ledger.c.kind == Kind.PAYMENT.value, ~is_listed)
+    return _narrowed(store, ledger.c.id, is_unlisted)
+
+
+def _narrowed(store: Store, key: Column[int], condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Return the condition as a list of the ids that pass it, or as it is if they are too many to list."""
     with store.read() as tx:
-        ids = tx.conn.scalars(select(orders.c.id).where(_is_inconsistent(now_ms, true())).limit(_MOST_LISTED + 1)).all()
-    return among(orders.c.id, ids) if len(ids) <= _MOST_LISTED else true()
+        ids = tx.conn.scalars(select(key).where(condition).limit(_MOST_LISTED + 1)).all()
+    return among(key, ids) if len(ids) <= _MOST_LISTED else condition
 
 
 def choose_subjects(
@@ -78,9 +105,9 @@ def choose_subjects(
     run: Run,
     previous: Run | None,
     coverage: Coverage,
-    covers: Sequence[Span],
     now_ms: int,
     may_be_inconsistent: ColumnElement[bool],
+    was_unlisted: ColumnElement[bool],
 ) -> int:
     """Fill `subjects`, add their matched lines to `work`, and return how many subjects there are."""
     covered_spans = [(account, *span) for account, listed in coverage.spans.items() for span in listed]
@@ -91,13 +118,11 @@ def choose_subjects(
         select(work.c.subject),
         select(carts.c.member),
         _still_inconsistent(now_ms, may_be_inconsistent),
+        _still_unlisted(was_unlisted),
         *_ambiguous(space),
         *_unresolved(run, previous),
     ]
     space.conn.execute(subjects.insert().from_select(["subject"], union(*queries)))
-    if covered_spans:
-        unlisted = _unlisted(previous, covers, coverage.wait_ms, min(start for _, start, _ in covered_spans))
-        space.conn.execute(subjects.insert().from_select(["subject"], unlisted.except_(select(subjects))))
     space.analyze(subjects, "subject")
     # Compare all lines of a subject in Python, so that a rehearsal sees exactly what the real pass will.
     for table, key, owner in ((pairs, pairs.c.ledger_id, ledger), (fresh, fresh.c.order_id, orders)):
@@ -200,7 +225,7 @@ def _still_inconsistent(now_ms: int, which: ColumnElement[bool]) -> Select[Any]:
     """Select those of these orders whose state and sums disagree, unless a line in `fresh` brings their payment."""
     in_any_period = _is_inconsistent(now_ms, false()).label("in_any_period")
     query = select(orders.c.order_no, orders.c.account, orders.c.paid_at, in_any_period)
-    query = query.where(which, _is_inconsistent(now_ms, true()), ~exists().where(fresh.c.order_id == orders.c.id))
+    query = query.where(which, ~exists().where(fresh.c.order_id == orders.c.id))
     few = materialized(query, "inconsistent")
     return select(few.c.order_no).where(few.c.in_any_period | _is_covered(few.c.account, few.c.paid_at))
 
@@ -241,23 +266,10 @@ def _unresolved(run: Run, previous: Run | None) -> Iterator[Select[Any]]:
         yield _UNCLAIMED_SUBJECTS.where(~exists().where(findings.c.subject == _UNCLAIMED_SUBJECT, stands, is_unknown))
 
 
-def _unlisted(previous: Run | None, covers: Sequence[Span], wait_ms: int, earliest_ms: int) -> Select[Any]:
-    """Select the orders with a payment that no statement lists.
-
-    Only payments that the previous run cannot have reported count: those near the period of this run's files, recently
-    made, or recently recorded.
-    """
-    at_ms = type_coerce(ledger.c.at, BigInteger)
-    news: ColumnElement[bool] = true()
-    if previous and previous.started_at and previous.ledger_mark is not None:
-        near = [at_ms.between(start - wait_ms, end + wait_ms) for start, end in covers]
-        news = or_(at_ms >= to_ms(previous.started_at) - wait_ms, ledger.c.id > previous.ledger_mark, *near)
-    listed_now = exists().where(pairs.c.ledger_id == ledger.c.id)
-    listed_before = exists().where(
-        records.c.transaction_id == func.coalesce(ledger.c.part_of, ledger.c.id), records.c.statement_id > NO_STATEMENT
-    )
-    payments = select(ledger.c.order_no, ledger.c.account, ledger.c.at).where(at_ms >= earliest_ms, news)
-    payments = payments.where(ledger.c.kind == Kind.PAYMENT.value, ~listed_now, ~listed_before)
+def _still_unlisted(which: ColumnElement[bool]) -> Select[Any]:
+    """Select the orders of those of these payments that no line in `pairs` lists, though a statement should."""
+    payments = select(ledger.c.order_no, ledger.c.account, ledger.c.at)
+    payments = payments.where(which, ~exists().where(pairs.c.ledger_id == ledger.c.id))
     # Few are left by now. Left to itself, the planner may join all payments to their orders first.
     few = materialized(payments, "unlisted")
     query = select(orders.c.order_no).join_from(few, orders, orders.c.order_no == few.c.order_no)

@@ -87,7 +87,7 @@ pairs = _temporary(
     sqlite_with_rowid=False,
 )
 # The lines that are plainly new transactions, each the whole payment of an order. `pays` is true where that order is
-# pending. `place` numbers the lines by their orders' ids, with all those that pay after the others.
+# pending. `place` numbers the lines in the order in which they are recorded, with all those that pay last.
 fresh = _temporary(
     "fresh",
     Column("place", RowNumber, autoincrement=True),
