@@ -5,10 +5,11 @@ the wrong unit, or a second time. A slip shows in most of a file's lines, so it 
 small the file is.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Row, Select, exists, func, select
+from sqlalchemy import ColumnElement, Select, exists, func, select
 
 from closeout.errors import Refusal
 from closeout.language import N_
@@ -16,8 +17,9 @@ from closeout.movements import Kind
 from closeout.orders.model import BATCH
 from closeout.reconcile.rereading import lost_lines
 from closeout.reconcile.runs import RECONCILE, Action, FindingKind, Run, Status, list_runs
+from closeout.reconcile.shares import Shares, in_sample
 from closeout.reconcile.statements import RunFile
-from closeout.reconcile.workspace import RUNNING_TOTAL, Workspace, fresh, pairs, work
+from closeout.reconcile.workspace import RUNNING_TOTAL, Workspace, pairs, work
 from closeout.reconcile.workspace import lines as staged_lines
 from closeout.services.accounts import named_accounts
 from closeout.settings import DEFAULT_ACCOUNT
@@ -30,7 +32,6 @@ from closeout.timeouts.backlog import brake, lift_brake
 
 FEWEST_ALIKE = 3  # lines that are wrong in exactly the same way
 FEWEST_TROUBLED = 10  # orders that would get a new case of one kind
-_SAMPLE = 1000
 _FACTORS = (100, 1000)  # minor units in a major one
 
 _EVERY_TOO_LARGE = N_(
@@ -150,18 +151,22 @@ class Slips:
         return count >= FEWEST_TROUBLED and 2 * count > self.lines
 
 
-def look_for_slips(space: Workspace, account: str, files: Sequence[RunFile]) -> Slips:
-    """Look for signs that the files were given wrongly.
+def look_for_slips(shares: Shares, account: str, files: Sequence[RunFile], plain: int) -> Slips:
+    """Look for signs that the files were given wrongly. `plain` is the number of lines that SQL has matched.
 
     Call it right after matching, while `work` holds only the lines that SQL could not match.
     """
     if not files:
         return Slips()
+    space = shares.space
     left_over = _count(space)
-    lines = left_over + space.count(pairs) + space.count(fresh)
+    lines = left_over + plain
     causes = [cause for file in files for cause in _of_another_account(space.tx, account, file)]
     causes += lost_lines(space, account, files)
-    causes += [*_refunds_too_large(space, lines), *_listed_for_another_account(space, account, lines)]
+    causes += [
+        *_refunds_too_large(space, lines),
+        *_listed_for_another_account(shares, account, lines, in_sample(files)),
+    ]
     if 2 * left_over <= lines:
         return Slips(next(iter(causes), None), lines=lines)
     causes += _slips_in_most_lines(space, account, lines)
@@ -188,21 +193,24 @@ def _refunds_too_large(space: Workspace, payments: int) -> Iterator[Refusal]:
         )
 
 
-def _listed_for_another_account(space: Workspace, account: str, lines: int) -> Iterator[Refusal]:
+def _listed_for_another_account(
+    shares: Shares, account: str, lines: int, sample: ColumnElement[bool]
+) -> Iterator[Refusal]:
     """Yield a slip if most lines match transactions that another account's statements list."""
 
-    def listed_elsewhere(ids: Select[int]) -> list[Row[int, str]]:
-        query = select(func.count(records.c.transaction_id.distinct()), statements.c.account)
+    def listed_elsewhere(ids: Select[int]) -> Counter[str]:
+        query = select(statements.c.account, func.count(records.c.transaction_id.distinct()))
         query = query.join_from(records, statements, statements.c.id == records.c.statement_id)
         query = query.where(records.c.transaction_id.in_(ids), statements.c.account != account)
-        return sorted(space.conn.execute(query.group_by(statements.c.account)), key=tuple)
+        found = shares.map(lambda share: share.space.conn.execute(query.group_by(statements.c.account)).all())
+        return sum((Counter({other: count}) for rows in found for other, count in rows), Counter[str]())
 
-    paired = select(pairs.c.ledger_id)
-    # Look at the middle lines first, so that a large file which is given rightly is not joined whole.
-    if listed_elsewhere(paired.order_by(pairs.c.ledger_id).offset(max(lines - _SAMPLE, 0) // 2).limit(_SAMPLE)):
-        count, other = listed_elsewhere(paired)[-1]
-        if count >= FEWEST_ALIKE and 2 * count > lines:
-            yield _recorded_elsewhere(min(count, lines), lines, other, account)
+    paired, sampled = select(pairs.c.ledger_id), select(staged_lines.c.order_no).where(sample)
+    # Look at a sample first, so that a large file which is given rightly is not joined whole.
+    if listed_elsewhere(select(ledger.c.id).where(ledger.c.order_no.in_(sampled))):
+        for other, count in listed_elsewhere(paired).most_common(1):
+            if count >= FEWEST_ALIKE and 2 * count > lines:
+                yield _recorded_elsewhere(min(count, lines), lines, other, account)
 
 
 def _recorded_elsewhere(count: int, lines: int, other: str, account: str) -> Refusal:

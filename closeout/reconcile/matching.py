@@ -34,8 +34,9 @@ from closeout.orders.ledger.records import MatchedBy, payer_alias
 from closeout.orders.lookup import orders_concerned
 from closeout.reconcile.debits import has_failed_lines
 from closeout.reconcile.runs import FindingKind
+from closeout.reconcile.shares import Share, Shares
 from closeout.reconcile.staging import NO_ORDER, WorkRow, as_staged
-from closeout.reconcile.workspace import Workspace, carts, fresh, leads, lines, owners, pairs, work
+from closeout.reconcile.workspace import Workspace, carts, fresh, handed, leads, lines, owners, pairs, work
 from closeout.store.bulk import copy_rows
 from closeout.store.sql import among
 from closeout.store.tables.cases import cases
@@ -44,7 +45,6 @@ from closeout.store.tables.orders import State, Wait, orders
 from closeout.store.tables.reconcile import statements
 
 _PAGE = 2000
-_SAMPLE = 200
 _AFTER_EVERY_ID = 2**60
 _SET_SUBJECT = work.update().where(work.c.seq == bindparam("line"))
 
@@ -66,44 +66,62 @@ IS_PLAINLY_PENDING = and_(
 _IS_PAYMENT = lines.c.kind == Kind.PAYMENT.value
 
 
-def match_lines(space: Workspace, account: str | None) -> None:
-    """Sort the lines into `pairs`, `fresh` and `work`.
-
-    No line can go into both of the first two, so either may be filled first. The second then sees only the rest.
-    """
-    _list_ids(space)
-    passes = [partial(_pair_with_transactions, space, account), partial(_pair_with_orders, space)]
-    is_left: ColumnElement[bool] = true()
-    for pair in reversed(passes) if _are_mostly_new(space) else passes:
-        is_left = lines.c.seq.in_(pair(is_left))
-    space.conn.execute(work.insert().from_select(work.c.keys(), select(lines, lines.c.order_no).where(is_left)))
-    space.conn.execute(pairs.delete().where(_HAS_NO_TRANSACTION))
-    space.conn.execute(fresh.delete().where(_HAS_NO_ORDER))
-    space.analyze(work, "seq")
-    _place_strays(space, account)
+def match_lines(shares: Shares, account: str | None, sample: ColumnElement[bool]) -> int:
+    """Sort the lines into `pairs`, `fresh` and `work`, and return how many rows the first two have."""
+    plain = shares.map(partial(_match_share, account=account, are_mostly_new=_are_mostly_new(shares.space, sample)))
+    gather_work(shares)
+    shares.space.analyze(work, "seq")
+    _place_strays(shares.space, account)
+    return sum(plain)
 
 
-def _are_mostly_new(space: Workspace) -> bool:
-    """Return whether most of a sample of the lines name an order with no recorded money."""
-    stride = space.count(lines) // _SAMPLE + 1
-    money = select(ledger.c.id).where(ledger.c.order_no == lines.c.order_no).limit(1).scalar_subquery()
-    sampled, known = space.conn.execute(select(func.count(), func.count(money)).where(lines.c.seq % stride == 0)).one()
-    return 2 * known < sampled
-
-
-def _list_ids(space: Workspace) -> None:
+def list_ids(space: Workspace) -> None:
     """Fill `leads` with a row for each id of the lines that have several."""
-    query = select(lines.c.seq, lines.c.reference, lines.c.more).where(lines.c.more.is_not(None))
-    after = -1
-    while rows := space.conn.execute(query.where(lines.c.seq > after).order_by(lines.c.seq).limit(_PAGE)).all():
+    has_several = lines.c.more.is_not(None)
+    query, after = select(lines.c.seq, lines.c.reference, lines.c.more).where(has_several).order_by(lines.c.seq), -1
+    left = space.count(lines, has_several)
+    while left and (rows := space.conn.execute(query.where(lines.c.seq > after).limit(_PAGE)).all()):
         listed = []
         for seq, reference, more in rows:
             further, related, *_ = json.loads(more)
             listed += [(seq, one, one not in related) for one in (reference, *further, *related)]
         with space.loading():
             copy_rows(space.conn, leads, leads.c.keys(), listed)
-        after = rows[-1].seq
+        after, left = rows[-1].seq, left - len(rows)
     space.analyze(leads, "seq")
+
+
+def gather_work(shares: Shares) -> None:
+    """Add the lines that the shares have left to Python to `work`."""
+    shares.gather(handed)
+    shares.space.analyze(handed)
+    send_to_work(shares.space, select(handed.c.seq))
+
+
+def send_to_work(space: Workspace, seqs: Select[Any] | Sequence[int]) -> None:
+    """Add these lines to `work`, to be compared in Python, unless they are there already."""
+    listed = lines.c.seq.in_(seqs) if isinstance(seqs, Select) else among(lines.c.seq, seqs)
+    theirs = select(lines, lines.c.order_no).where(listed, ~exists().where(work.c.seq == lines.c.seq))
+    space.conn.execute(work.insert().from_select(work.c.keys(), theirs))
+
+
+def _are_mostly_new(space: Workspace, sample: ColumnElement[bool]) -> bool:
+    """Return whether most of these lines name an order with no recorded money."""
+    money = select(ledger.c.id).where(ledger.c.order_no == lines.c.order_no).limit(1).scalar_subquery()
+    sampled, known = space.conn.execute(select(func.count(), func.count(money)).where(sample)).one()
+    return 2 * known < sampled
+
+
+def _match_share(share: Share, account: str | None, *, are_mostly_new: bool) -> int:
+    """Fill `pairs` and `fresh`. No line fits both, so the likelier one goes first and the other sees the rest."""
+    space, passes = share.space, [partial(_pair_with_transactions, share, account), partial(_pair_with_orders, share)]
+    is_left = share.has(lines.c.order_no)
+    for pair in reversed(passes) if are_mostly_new else passes:
+        is_left = lines.c.seq.in_(left := pair(is_left))
+    space.conn.execute(handed.insert().from_select(["seq"], left))
+    space.conn.execute(pairs.delete().where(_HAS_NO_TRANSACTION))
+    space.conn.execute(fresh.delete().where(_HAS_NO_ORDER))
+    return space.count(pairs) + space.count(fresh)
 
 
 def _has_an_id(condition: Callable[[Table], ColumnElement[bool]]) -> ColumnElement[bool]:
@@ -114,8 +132,9 @@ def _has_an_id(condition: Callable[[Table], ColumnElement[bool]]) -> ColumnEleme
     return single | (lines.c.more.is_not(None) & exists().where(of_several, condition(aliases)).correlate(*outer))
 
 
-def _pair_with_transactions(space: Workspace, account: str | None, which: ColumnElement[bool]) -> Select[int]:
+def _pair_with_transactions(share: Share, account: str | None, which: ColumnElement[bool]) -> Select[int]:
     """Fill `pairs` with these lines and their known transactions, and select the `seq` of those that have none."""
+    space = share.space
     # No line can have been recorded under a later id, which spares most days any look at the records.
     last_listed = space.conn.scalar(select(func.max(statements.c.last_ledger_id))) or 0
     if space.conn.scalar(
@@ -160,7 +179,9 @@ def _pair_with_transactions(space: Workspace, account: str | None, which: Column
         func.nullif(lines.c.reference, ledger.c.reference).label("reference"),
         rule.label("rule"),
     )
-    compared = space.evaluated_once(found.outerjoin_from(lines, ledger, agree).where(which))
+    compared = space.evaluated_once(
+        found.outerjoin_from(lines, ledger, agree & share.has(ledger.c.order_no)).where(which)
+    )
     # A line gets a row for each transaction that it is like, and their keys must differ.
     ledger_id = case((compared.c.rule.is_(None), -func.coalesce(compared.c.id, 0)), else_=compared.c.id).label("key")
     paired = select(ledger_id, *(compared.c[name] for name in pairs.c.keys()[1:])).order_by(ledger_id)
@@ -169,9 +190,9 @@ def _pair_with_transactions(space: Workspace, account: str | None, which: Column
     return select(pairs.c.seq).where(_HAS_NO_TRANSACTION)
 
 
-def _pair_with_orders(space: Workspace, which: ColumnElement[bool]) -> Select[int]:
+def _pair_with_orders(share: Share, which: ColumnElement[bool]) -> Select[int]:
     """Fill `fresh` with those of these lines that pay all of an order with no money yet, and select the others."""
-    pays, awaits_it = orders.c.state == State.PENDING.value, AWAITS_ITS_PAYMENT
+    space, pays, awaits_it = share.space, orders.c.state == State.PENDING.value, AWAITS_ITS_PAYMENT
     if FindingKind.PAID_BUT_PENDING not in space.store.settings.reconcile.cases_instead:
         awaits_it |= IS_PLAINLY_PENDING
     has_history = exists().where(cases.c.order_no == orders.c.order_no) | has_failed_lines(orders.c.order_no)
@@ -179,7 +200,7 @@ def _pair_with_orders(space: Workspace, which: ColumnElement[bool]) -> Select[in
     is_its_order = and_(
         orders.c.order_no == lines.c.order_no,
         # Hide this from the planner. If it expected few such orders, it would hold each line against all of them.
-        func.coalesce(awaits_it, false()),
+        func.coalesce(share.has(orders.c.order_no) & awaits_it, false()),
         (fits & ~(pays & has_history)).self_group().is_(true()),
     )
     row: dict[str, ColumnElement[Any]] = {column.name: column for column in lines.c if column.name in fresh.c}
@@ -192,7 +213,7 @@ def _pair_with_orders(space: Workspace, which: ColumnElement[bool]) -> Select[in
     space.analyze(fresh, "place", "order_id")
     # As conditions of the join, these would be looked up line by line.
     for is_known in (
-        exists().where(ledger.c.order_no == fresh.c.order_no),
+        exists().where(ledger.c.order_no == fresh.c.order_no, share.has(ledger.c.order_no)),
         exists().where(aliases.c.alias == fresh.c.reference),
         fresh.c.seq.in_(select(leads.c.seq).where(exists().where(aliases.c.alias == leads.c.alias))),
     ):

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict, replace
 
 from closeout.collector import collecting_rarely
@@ -26,7 +26,7 @@ from closeout.reconcile.findings import (
     save_findings,
     total_findings,
 )
-from closeout.reconcile.matching import match_lines
+from closeout.reconcile.matching import list_ids, match_lines
 from closeout.reconcile.outgoings import keep_debits
 from closeout.reconcile.payouts.bank_credits import match_staged_credits
 from closeout.reconcile.payouts.listing import update_payouts
@@ -44,11 +44,19 @@ from closeout.reconcile.runs import (
     list_runs,
     update_run,
 )
-from closeout.reconcile.selection import choose_subjects, chunks, inconsistent_orders, most_at_stake, unlisted_payments
+from closeout.reconcile.selection import (
+    Suspects,
+    choose_subjects,
+    chunks,
+    inconsistent_orders,
+    most_at_stake,
+    unlisted_payments,
+)
 from closeout.reconcile.settlements import keep_settlements
+from closeout.reconcile.shares import Shares, in_sample, share_out, twin_of
 from closeout.reconcile.staging import stage_files
 from closeout.reconcile.statements import DayTotals, RunFile, begin_import, end_import, recognise, spans_changed_since
-from closeout.reconcile.workspace import Workspace, lines
+from closeout.reconcile.workspace import Workspace, lines, work
 from closeout.retries import split_on_error
 from closeout.services.audit import log as audit
 from closeout.settings import DEFAULT_ACCOUNT
@@ -91,31 +99,35 @@ class Pipeline:
     @collecting_rarely()
     def carry_out(self) -> Run:
         """Read and match the files, hold the run if it must be held, and otherwise apply it."""
-        coverage = self._stage_and_match()
+        with ExitStack() as held:
+            return self._decide(*self._stage_and_match(held))
+
+    def _decide(self, shares: Shares, coverage: Coverage) -> Run:
         if self._run.is_overall and not self._run.dry_run:
             end_claimed_findings(self._store, self._run)
         if not self._run.past_brake:
             forget_findings(self._store, self._run.id)
             if self._run.dry_run:
-                self._update(hold_cause=self._reason_to_hold(coverage))
+                self._update(hold_cause=self._reason_to_hold(shares, coverage))
                 return self._finish(Status.DRY_RUN)
             if self._run.decided_by is None:
-                self._update(hold_cause=self._reason_to_hold(coverage))
+                self._update(hold_cause=self._reason_to_hold(shares, coverage))
                 if self._run.hold_cause:
                     brake.apply_brake(self._store, self._run.id)
                     return self._finish(Status.HELD)
                 forget_findings(self._store, self._run.id)
-        self._apply(coverage)
+        self._apply(shares, coverage)
         return self._finish(Status.DONE)
 
-    def _stage_and_match(self) -> Coverage:
+    def _stage_and_match(self, held: ExitStack) -> tuple[Shares, Coverage]:
         space = self._space
         space.clear()
+        twin = held.enter_context(twin_of(space, self._files))
         with self._store.read() as tx:
             now_ms, ledger_mark = tx.now_ms, tx.horizon(ledger)
         with ThreadPoolExecutor(1, "suspects") as meanwhile:
             inconsistent = meanwhile.submit(inconsistent_orders, self._store, now_ms)
-            self._stage()
+            self._stage(twin)
             covers = [file.covers_ms for file in self._files if file.covers_ms]
             coverage = Coverage(space.tx, covered(space.tx, [(self._account, span) for span in covers]))
             if self._previous and self._previous.started_at:
@@ -123,29 +135,31 @@ class Pipeline:
             unlisted = meanwhile.submit(unlisted_payments, self._store, self._previous, coverage, covers)
             self._update(lines=sum(file.rows for file in self._files), ledger_mark=ledger_mark)
             self._tracker.begin(Step.MATCHING)
-            match_lines(space, self._run.account)
-            self._slips = look_for_slips(space, self._account, self._files)
-        self._subjects = choose_subjects(
-            space, self._run, self._previous, coverage, now_ms, inconsistent.result(), unlisted.result()
-        )
-        return coverage
+            list_ids(space)
+            shares = share_out(space, twin, sample := in_sample(self._files))
+            plain = match_lines(shares, self._run.account, sample)
+            self._slips = look_for_slips(shares, self._account, self._files, plain)
+        has_repeats = plain + space.count(work) != space.count(lines)
+        suspects = Suspects(now_ms, inconsistent.result(), unlisted.result(), has_repeats)
+        self._subjects = choose_subjects(shares, self._run, self._previous, coverage, suspects)
+        return shares, coverage
 
-    def _stage(self) -> None:
+    def _stage(self, twin: Workspace | None) -> None:
         space, is_fetched = self._space, self._run.trigger == Trigger.FETCH
         reading = self._tracker.begin(Step.READING)
-        self._totals = stage_files(space, self._account, self._files, reading, is_fetched=is_fetched)
+        self._totals = stage_files(space, self._account, self._files, reading, is_fetched=is_fetched, twin=twin)
         if is_fetched:
             prove_by_bill(self._store, space.tx, self._account, lines.c.order_no)
         for file in self._files:
             recognise(space.tx, self._account, file)
 
-    def _reason_to_hold(self, coverage: Coverage) -> Refusal | None:
+    def _reason_to_hold(self, shares: Shares, coverage: Coverage) -> Refusal | None:
         """Return why the run must be held, or None.
 
         The comparison is rehearsed for a dry run, and whenever the counts leave a reason to hold possible.
         """
         space, settings, slips = self._space, self._store.settings.reconcile, self._slips
-        most, compared = most_at_stake(space), None
+        most, compared = most_at_stake(shares), None
         if brake.trips(settings, most, self._run.lines):
             compared = brake.count_compared(space, self._run, self._previous)
         may_trip = compared is not None and brake.trips(settings, most, compared)
@@ -155,14 +169,14 @@ class Pipeline:
         self._update(compared=compared)
         context = self._context(coverage, rehearsal=True)
         self._compare_subjects(context, Step.REHEARSING)
-        rehearse_payments(space, context)
+        rehearse_payments(shares, context)
         check_fees(space, context)
         if slip := slips.evident or slips.shown_by_rehearsal(space.tx, self._run.id):
             return slip
         count = brake.count_braking(space.tx, self._run.id)
         return brake.too_many(count, compared) if brake.trips(settings, count, compared) else None
 
-    def _apply(self, coverage: Coverage) -> None:
+    def _apply(self, shares: Shares, coverage: Coverage) -> None:
         """Record the lines, make the fixes and mark the statements as imported."""
         resumed = any(file.statement_id for file in self._files)
         with self._store.write(RECONCILE) as tx:
@@ -170,9 +184,9 @@ class Pipeline:
                 begin_import(tx, self._account, file, self._run.id)
         self._update(past_brake=True)
         context = self._context(coverage, rehearsal=False)
-        poster = BulkPoster(self._space, context, resumed=resumed)
-        self._compare_subjects(context, Step.COMPARING, poster)
-        poster.finish(self._tracker.begin(Step.POSTING))
+        with BulkPoster(shares, context, resumed=resumed) as poster:
+            self._compare_subjects(context, Step.COMPARING, poster)
+            poster.finish(self._tracker.begin(Step.POSTING))
         if poster.hand_over_missed():
             self._compare_subjects(context, Step.COMPARING)
         if self._files:

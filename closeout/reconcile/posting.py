@@ -2,18 +2,18 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Self
 
 from sqlalchemy import Column, ColumnElement, and_, exists, func, select
 
 from closeout.orders.ledger.records import MatchedBy
 from closeout.reconcile.comparison import Chunk, PassContext
 from closeout.reconcile.line_records import insert_records, statement_id, widen_ranges
+from closeout.reconcile.matching import send_to_work
 from closeout.reconcile.new_payments import NewPayments
 from closeout.reconcile.runs import RECONCILE
-from closeout.reconcile.selection import send_to_work
+from closeout.reconcile.shares import Shares
 from closeout.reconcile.workspace import LINES_OF_A_FILE, Workspace, carts, fresh, leads, pairs, subjects, work
 from closeout.statements import Progress
 from closeout.store.tables.ledger import aliases, ledger, records
@@ -22,56 +22,29 @@ from closeout.store.writes import insert_new_from
 STEP_LINES = 40_000
 NEW_STEP_LINES = 5000  # these lock their orders
 PAYING_STEP_LINES = 2500  # and these orders are pending, so that live calls and timers may be waiting for them
-SHARE_FROM_LINES = 200_000  # with fewer left, a second connection takes as long to fill as it saves
 _LAST = 1000  # as an `arrival`: after the records that the transaction has
 
-
-@dataclass(slots=True)
-class _Stretch:
-    """Lines of a staging table that are posted alike: those whose key is above `after`, up to `end`."""
-
-    key: Column[int]
-    after: int
-    end: int
-    step_lines: int
-    post: Callable[[int, int, int], list[int]]  # given a step's first key, last key and count; returns skipped lines
-
-    def steps(self, space: Workspace) -> Iterator[tuple[int, int, int]]:
-        """Yield each step's first key, last key and count. `end` may be lowered between two steps."""
-        while True:
-            left = select(self.key).where(self.key > self.after, self.key <= self.end)
-            (keys,) = left.order_by(self.key).limit(self.step_lines).subquery().c
-            first, last, count = space.conn.execute(select(func.min(keys), func.max(keys), func.count())).one()
-            if not count:
-                return
-            self.after = last
-            yield first, last, count
+_Post = Callable[[int, int, int], list[int]]  # given a step's first key, last key and count; returns the skipped lines
 
 
 class BulkPoster:
-    """Records the lines in `pairs` and `fresh`.
+    """Records the lines in `pairs` and `fresh`. While it is open, a thread posts each share but the first.
 
     A line whose order or transaction has changed since matching is skipped, and compared in Python afterwards.
     """
 
-    def __init__(self, space: Workspace, context: PassContext, *, resumed: bool) -> None:
-        self._space, self._context = space, context
-        self._missed: list[int] = []
-        self._has_leads = bool(space.conn.scalar(select(exists().select_from(leads))))
-        if resumed:
-            space.conn.execute(pairs.delete().where(self._is_recorded()))
-        last_known, last_new = (
-            space.conn.scalar(select(func.max(key))) or 0 for key in (pairs.c.ledger_id, fresh.c.place)
-        )
-        self._stretches = [_Stretch(pairs.c.ledger_id, 0, last_known, STEP_LINES, self._post_known)]
-        if last_new:
-            new, paying = NewPayments(space, context, has_leads=self._has_leads), _paying_places(space)
-            self._stretches += [
-                _Stretch(fresh.c.place, 0, paying.start - 1, NEW_STEP_LINES, new.record),
-                _Stretch(fresh.c.place, paying.start - 1, last_new, PAYING_STEP_LINES, new.record_and_pay),
-            ]
-        self._steps = self._every_step()
-        self._done, self._total = 0, space.count(pairs) + space.count(fresh)
+    def __init__(self, shares: Shares, context: PassContext, *, resumed: bool) -> None:
+        self._space = shares.space
+        self._posters = shares.map(lambda share: _SharePoster(share.space, context, resumed=resumed))
+        self._pool, self._over = ThreadPoolExecutor(thread_name_prefix="posting"), threading.Event()
+
+    def __enter__(self) -> Self:
+        self._others = [self._pool.submit(poster.post_until, self._over) for poster in self._posters[1:]]
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        self._pool.shutdown()
 
     def alongside(self, chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:
         """Yield the chunks, and post lines in a thread while the caller compares each one.
@@ -83,7 +56,7 @@ class BulkPoster:
             ahead, posting = pool.submit(next, chunks, None), None
             while (chunk := ahead.result()) is not None:
                 earlier, over = posting, threading.Event()
-                ahead, posting = pool.submit(next, chunks, None), pool.submit(self._post_until, over)
+                ahead, posting = pool.submit(next, chunks, None), pool.submit(self._posters[0].post_until, over)
                 try:
                     yield chunk
                 finally:
@@ -94,53 +67,63 @@ class BulkPoster:
                 posting.result()
 
     def finish(self, progress: Progress) -> None:
-        """Post the remaining lines. If they are many, and the database allows it, a second connection posts half."""
-        with ExitStack() as held:
-            is_much = self._total - self._done >= SHARE_FROM_LINES
-            if not (other := is_much and held.enter_context(self._space.second_connection())):
-                for _ in self._steps:
-                    progress(self._done, self._total)
-                return
-            partner, over = self._share_with(other), threading.Event()
-            its_half = held.enter_context(ThreadPoolExecutor(1, "posting")).submit(partner._post_until, over)
-            held.callback(over.set)
-            for _ in self._steps:
-                progress(self._done + partner._done, self._total)
-            its_half.result()
-            self._missed += partner._missed
+        """Post the remaining lines."""
+
+        def report() -> None:
+            progress(sum(one.done for one in self._posters), sum(one.total for one in self._posters))
+
+        for _ in self._posters[0].steps:
+            report()
+        while wait(self._others, timeout=1).not_done:
+            report()
+        for other in self._others:
+            other.result()
 
     def hand_over_missed(self) -> bool:
         """Make the skipped lines the workspace's only remaining work, and return whether there are any."""
         space = self._space
-        if self._missed:
+        if missed := [seq for poster in self._posters for seq in poster.missed]:
             for table in (work, subjects, carts):
                 space.conn.execute(table.delete())
-            send_to_work(space, self._missed)
+            send_to_work(space, missed)
             space.conn.execute(subjects.insert().from_select(["subject"], select(work.c.subject).distinct()))
-        return bool(self._missed)
+        return bool(missed)
 
-    def _share_with(self, other: Workspace) -> "BulkPoster":
-        """Hand the second half of the remaining lines to another workspace, and return a poster for them."""
-        other.clear()
-        for stretch in self._stretches:
-            key, end, stretch.end = stretch.key, stretch.end, (stretch.after + stretch.end) // 2
-            self._space.copy_to(other, key.table, key > stretch.end, key <= end)
-        other.analyze(pairs, "ledger_id")
-        other.analyze(fresh, "place")
-        self._space.copy_to(other, leads)
-        other.analyze(leads, "seq")
-        return BulkPoster(other, self._context, resumed=False)
 
-    def _post_until(self, over: threading.Event) -> None:
-        while not over.is_set() and next(self._steps, False):
+class _SharePoster:
+    """Records one share's lines, a step at a time."""
+
+    def __init__(self, space: Workspace, context: PassContext, *, resumed: bool) -> None:
+        self._space, self._context = space, context
+        self._has_leads = bool(space.conn.scalar(select(exists().select_from(leads))))
+        if resumed:
+            space.conn.execute(pairs.delete().where(self._is_recorded()))
+        self.missed: list[int] = []  # the `seq` of the lines that were skipped
+        self.done, self.total = 0, space.count(pairs) + space.count(fresh)
+        self.steps = self._every_step()
+
+    def post_until(self, over: threading.Event) -> None:
+        while not over.is_set() and next(self.steps, False):
             pass
 
     def _every_step(self) -> Iterator[bool]:
-        for stretch in self._stretches:
-            for first, last, count in stretch.steps(self._space):
-                self._missed += stretch.post(first, last, count)
-                self._done += count
-                yield True
+        yield from self._post(pairs.c.ledger_id, range(1, 2**62), STEP_LINES, self._post_known)
+        if (paying := _paying_places(self._space)).stop > 1:
+            new = NewPayments(self._space, self._context, has_leads=self._has_leads)
+            yield from self._post(fresh.c.place, range(1, paying.start), NEW_STEP_LINES, new.record)
+            yield from self._post(fresh.c.place, paying, PAYING_STEP_LINES, new.record_and_pay)
+
+    def _post(self, key: Column[int], keys: range, size: int, post: _Post) -> Iterator[bool]:
+        """Post the lines of a staging table that have these keys, and yield after each step."""
+        after = keys.start - 1
+        while True:
+            (step,) = select(key).where(key > after, key < keys.stop).order_by(key).limit(size).subquery().c
+            first, after, count = self._space.conn.execute(select(func.min(step), func.max(step), func.count())).one()
+            if not count:
+                return
+            self.missed += post(first, after, count)
+            self.done += count
+            yield True
 
     def _post_known(self, first_id: int, last_id: int, count: int) -> list[int]:
         """Add each line as one more record of its known transaction, and return the `seq` of those that it skips."""
@@ -178,12 +161,13 @@ class BulkPoster:
         )
 
 
-def rehearse_payments(space: Workspace, context: PassContext) -> None:
+def rehearse_payments(shares: Shares, context: PassContext) -> None:
     """Store the findings of the pending orders that a `BulkPoster` would make paid, and change nothing else."""
-    if paying := _paying_places(space):
-        new = NewPayments(space, context, has_leads=False)
-        for first in paying[::PAYING_STEP_LINES]:
-            new.rehearse_paying(first, first + PAYING_STEP_LINES - 1)
+    for share in shares.each:
+        if paying := _paying_places(share.space):
+            new = NewPayments(share.space, context, has_leads=False)
+            for first in paying[::PAYING_STEP_LINES]:
+                new.rehearse_paying(first, first + PAYING_STEP_LINES - 1)
 
 
 def _paying_places(space: Workspace) -> range:

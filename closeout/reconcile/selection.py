@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
     Column,
     ColumnElement,
+    Exists,
     Select,
     and_,
     exists,
@@ -27,13 +28,15 @@ from closeout.orders.cases import IS_OPEN, CaseKind
 from closeout.orders.transition import DEADLINE
 from closeout.reconcile.coverage import NO_ACCOUNT, Coverage, Span
 from closeout.reconcile.debits import orders_with_pending_lines
+from closeout.reconcile.matching import gather_work
 from closeout.reconcile.runs import Action, FindingKind, Run
+from closeout.reconcile.shares import Share, Shares
 from closeout.reconcile.staging import NO_ORDER, StagedLine, as_staged
 from closeout.reconcile.workspace import (
-    LINES_OF_A_FILE,
     Workspace,
     carts,
     fresh,
+    handed,
     leads,
     lines,
     pairs,
@@ -63,6 +66,15 @@ _UNCLAIMED_SUBJECTS = (
 )
 
 
+class Suspects(NamedTuple):
+    """What may have a finding, besides the lines that are left over and what earlier runs left open."""
+
+    now_ms: int
+    orders: ColumnElement[bool]  # from `inconsistent_orders`
+    payments: ColumnElement[bool]  # from `unlisted_payments`
+    has_repeats: bool  # some line is like several transactions
+
+
 def inconsistent_orders(store: Store, now_ms: int) -> ColumnElement[bool]:
     """Return a condition on `orders` that every order passes whose state may disagree with its sums.
 
@@ -86,9 +98,9 @@ def unlisted_payments(
     if previous and previous.started_at and previous.ledger_mark is not None:
         near = [at_ms.between(start - wait_ms, end + wait_ms) for start, end in covers]
         news = or_(at_ms >= to_ms(previous.started_at) - wait_ms, ledger.c.id > previous.ledger_mark, *near)
-    is_listed = exists().where(
-        records.c.transaction_id == func.coalesce(ledger.c.part_of, ledger.c.id), records.c.statement_id > NO_STATEMENT
-    )
+    # Plus 0: if its statistics knew of no statement, the planner would read all records for each payment.
+    is_a_line = records.c.statement_id + 0 > NO_STATEMENT
+    is_listed = exists().where(records.c.transaction_id == func.coalesce(ledger.c.part_of, ledger.c.id), is_a_line)
     is_unlisted = and_(at_ms >= min(starts), news, ledger.c.kind == Kind.PAYMENT.value, ~is_listed)
     return _narrowed(store, ledger.c.id, is_unlisted)
 
@@ -100,54 +112,57 @@ def _narrowed(store: Store, key: Column[int], condition: ColumnElement[bool]) ->
     return among(key, ids) if len(ids) <= _MOST_LISTED else condition
 
 
-def choose_subjects(
-    space: Workspace,
-    run: Run,
-    previous: Run | None,
-    coverage: Coverage,
-    now_ms: int,
-    may_be_inconsistent: ColumnElement[bool],
-    was_unlisted: ColumnElement[bool],
-) -> int:
+def choose_subjects(shares: Shares, run: Run, previous: Run | None, coverage: Coverage, suspects: Suspects) -> int:
     """Fill `subjects`, add their matched lines to `work`, and return how many subjects there are."""
+    space = shares.space
     covered_spans = [(account, *span) for account, listed in coverage.spans.items() for span in listed]
-    with space.loading():
-        copy_rows(space.conn, spans, spans.c.keys(), covered_spans)
-    space.analyze(spans)
-    queries = [
-        select(work.c.subject),
-        select(carts.c.member),
-        _still_inconsistent(now_ms, may_be_inconsistent),
-        _still_unlisted(was_unlisted),
-        *_ambiguous(space),
-        *_unresolved(run, previous),
-    ]
-    space.conn.execute(subjects.insert().from_select(["subject"], union(*queries)))
-    space.analyze(subjects, "subject")
-    # Compare all lines of a subject in Python, so that a rehearsal sees exactly what the real pass will.
-    for table, key, owner in ((pairs, pairs.c.ledger_id, ledger), (fresh, fresh.c.order_id, orders)):
-        of_a_subject = key.in_(select(owner.c.id).where(owner.c.order_no.in_(select(subjects))))
-        send_to_work(space, select(table.c.seq).where(of_a_subject, table.c.order_no.in_(select(subjects))))
-        space.conn.execute(table.delete().where(of_a_subject, table.c.seq.in_(select(work.c.seq))))
+    shares.map(lambda share: _choose_in_share(share, covered_spans, suspects))
+    shares.gather(subjects)
+    queries = [select(work.c.subject), select(carts.c.member), *_unresolved(run, previous)]
+    if len(run.files) > 1:
+        queries.append(_sharing_an_id_across_files())
+    (others,) = union(*queries).subquery().c
+    space.conn.execute(subjects.insert().from_select(["subject"], select(others).except_(select(subjects))))
+    shares.spread(subjects)
+    shares.map(_hand_over_subjects)
+    gather_work(shares)
     space.analyze(work, "subject")
     _refuse_crowded_orders(space)
     _gather_carts(space)
     return space.count(subjects)
 
 
-def send_to_work(space: Workspace, seqs: Select[Any] | Sequence[int]) -> None:
-    """Add these lines to `work`, to be compared in Python, unless they are there already."""
-    listed = lines.c.seq.in_(seqs) if isinstance(seqs, Select) else among(lines.c.seq, seqs)
-    theirs = select(lines, lines.c.order_no).where(listed, ~exists().where(work.c.seq == lines.c.seq))
-    space.conn.execute(work.insert().from_select(work.c.keys(), theirs))
+def _choose_in_share(share: Share, covered_spans: Sequence[tuple[str, int, int]], suspects: Suspects) -> None:
+    space = share.space
+    with space.loading():
+        copy_rows(space.conn, spans, spans.c.keys(), covered_spans)
+    space.analyze(spans)
+    queries = (
+        _still_inconsistent(suspects.now_ms, suspects.orders & share.has(orders.c.order_no)),
+        _still_unlisted(suspects.payments & share.has(ledger.c.order_no)),
+        *_ambiguous(space, has_repeats=suspects.has_repeats),
+    )
+    space.conn.execute(subjects.insert().from_select(["subject"], union(*queries)))
 
 
-def most_at_stake(space: Workspace) -> int:
+def _hand_over_subjects(share: Share) -> None:
+    """Leave all lines of a subject to Python, so that a rehearsal sees exactly what the real pass will."""
+    space = share.space
+    space.analyze(subjects, "subject")
+    for table, key, owner in ((pairs, pairs.c.ledger_id, ledger), (fresh, fresh.c.order_id, orders)):
+        of_a_subject = key.in_(select(owner.c.id).where(owner.c.order_no.in_(select(subjects))))
+        theirs = (of_a_subject, table.c.order_no.in_(select(subjects)))
+        if space.conn.scalar(select(func.max(key))) is not None:
+            space.conn.execute(handed.insert().from_select(["seq"], select(table.c.seq).where(*theirs)))
+            space.analyze(handed)
+            space.conn.execute(table.delete().where(of_a_subject, table.c.seq.in_(select(handed))))
+
+
+def most_at_stake(shares: Shares) -> int:
     """Return how many orders a run could change or open a case for."""
-    query = select(func.count()).join_from(subjects, orders, orders.c.order_no == subjects.c.subject)
-    members = select(func.count()).where(carts.c.member != carts.c.lead)
-    counts = (query, members, select(func.count()).where(fresh.c.pays))
-    return sum(space.conn.execute(count).scalar_one() for count in counts)
+    space = shares.space
+    known = space.count(subjects, orders.c.order_no == subjects.c.subject)
+    return known + space.count(carts, carts.c.member != carts.c.lead) + shares.count(fresh, fresh.c.pays)
 
 
 def chunks(space: Workspace, account: str | None) -> Iterator[dict[str, list[StagedLine]]]:
@@ -166,19 +181,15 @@ def chunks(space: Workspace, account: str | None) -> Iterator[dict[str, list[Sta
         yield chunk
 
 
-def _ambiguous(space: Workspace) -> Iterator[Select[Any]]:
+def _ambiguous(space: Workspace, *, has_repeats: bool) -> Iterator[Select[Any]]:
     """Yield the orders whose lines and transactions SQL has not paired one to one."""
-    placed = space.count(work)
     for table, key in ((pairs, pairs.c.ledger_id), (fresh, fresh.c.order_id)):
-        rows, keys = space.conn.execute(select(func.count(), func.count(key.distinct()))).one()
-        placed += rows
-        if rows != keys:
+        if space.conn.scalar(select(func.count() - func.count(key.distinct()))):
             yield select(table.c.order_no).where(key.in_(select(key).group_by(key).having(func.count() > 1)))
-    if placed != space.count(lines):
+    if has_repeats:
         repeated = select(pairs.c.seq).group_by(pairs.c.seq).having(func.count() > 1)
         yield select(pairs.c.order_no).where(pairs.c.seq.in_(repeated))
-    if space.conn.scalar(select(exists().where(lines.c.seq > LINES_OF_A_FILE))):
-        yield _sharing_an_id_across_files()
+        yield select(pairs.c.order_no).where(pairs.c.seq.in_(select(handed)))
 
 
 def _sharing_an_id_across_files() -> Select[Any]:
@@ -269,13 +280,14 @@ def _unresolved(run: Run, previous: Run | None) -> Iterator[Select[Any]]:
 def _still_unlisted(which: ColumnElement[bool]) -> Select[Any]:
     """Select the orders of those of these payments that no line in `pairs` lists, though a statement should."""
     payments = select(ledger.c.order_no, ledger.c.account, ledger.c.at)
-    payments = payments.where(which, ~exists().where(pairs.c.ledger_id == ledger.c.id))
-    # Few are left by now. Left to itself, the planner may join all payments to their orders first.
+    payments = payments.where(~exists().where(pairs.c.ledger_id == ledger.c.id), which)
+    # Few are left by now. Left to itself, the planner may join all payments to their orders first, or read all orders.
     few = materialized(payments, "unlisted")
-    query = select(orders.c.order_no).join_from(few, orders, orders.c.order_no == few.c.order_no)
-    return query.where(_is_covered(func.coalesce(few.c.account, orders.c.account), few.c.at))
+    is_covered = _is_covered(func.coalesce(few.c.account, orders.c.account), few.c.at).correlate(few, orders)
+    its_order = select(orders.c.id).where(orders.c.order_no == few.c.order_no, is_covered).correlate(few)
+    return select(few.c.order_no).where(its_order.scalar_subquery().is_not(None))
 
 
-def _is_covered(account: ColumnElement[Any], at: ColumnElement[Any]) -> ColumnElement[bool]:
+def _is_covered(account: ColumnElement[Any], at: ColumnElement[Any]) -> Exists:
     its_own = spans.c.account == func.coalesce(account, NO_ACCOUNT)
     return exists().where(and_(its_own, spans.c.from_ms <= at, at < spans.c.until_ms))

@@ -23,7 +23,6 @@ from closeout.reconcile.statements import DayTotals, RunFile, file_refused, open
 from closeout.reconcile.workspace import DEBIT, LINES_OF_A_FILE, RUNNING_TOTAL, Workspace, line_movement, lines
 from closeout.settings.accounts import Account
 from closeout.statements import Line, PaymentBatch, Progress, Statement
-from closeout.store.bulk import copy_rows
 from closeout.store.columns import as_json
 
 # Money that names no order is compared under its own id. No order number can hold this character.
@@ -149,14 +148,23 @@ def _day_of_quarter(quarter: int, zone: tzinfo) -> date:
 
 
 def stage_files(
-    space: Workspace, account: str, files: list[RunFile], progress: Progress, *, is_fetched: bool
+    space: Workspace,
+    account: str,
+    files: list[RunFile],
+    progress: Progress,
+    *,
+    is_fetched: bool,
+    twin: Workspace | None,
 ) -> list[DayTotals]:
-    """Load the files, fill in what reading tells about each, and return each one's totals of this shop's money."""
+    """Load the files, fill in what reading tells about each, and return each one's totals of this shop's money.
+
+    `twin` gets the same `lines`.
+    """
     scope, loaders = space.store.settings.accounts.get(account) or Account(), []
     for number, file in enumerate(files):
         try:
             statement = open_kept(space.store.settings, account, file, progress)
-            loader = load_file(space, number, statement, scope)
+            loader = load_file(space, number, statement, scope, twin)
             if failed := statement.control.refusal():
                 raise failed
             if not is_fetched:  # a gateway would only send the same file again, and its money must be recorded
@@ -171,20 +179,25 @@ def stage_files(
         file.reading = hashlib.sha256(json.dumps([*how, _sums_of(loader)], sort_keys=True).encode()).hexdigest()[:16]
         loaders.append(loader)
     # Pair them only after the digests are taken, since a file's reading must not depend on what the ledger holds.
-    for number, refund in pair_debits(space, account, files) if any(one.debits for one in loaders) else ():
-        loaders[number].count_as_refund(refund)
+    if any(one.debits for one in loaders):
+        for number, refund in pair_debits(space, account, files):
+            loaders[number].count_as_refund(refund)
+        if twin:
+            twin.conn.execute(lines.delete())
+            space.copy_to(twin, lines)
     for file, loader in zip(files, loaders, strict=True):
         file.other_lines, file.foreign_lines, file.money = loader.other, loader.foreign, _money_of(loader)
     space.analyze(lines)
     return [loader.totals for loader in loaders]
 
 
-def load_file(space: Workspace, number: int, statement: Statement, scope: Account) -> Loader:
+def load_file(
+    space: Workspace, number: int, statement: Statement, scope: Account, twin: Workspace | None = None
+) -> Loader:
     """Read a statement into the tables `lines` and `settlements`, as the run's file of that number."""
     with spooled_settlements(space, number, keeps_zero_fees=bool(scope.agreed_rate)) as spool:
         loader = Loader(number, scope, space.store.settings.timezone, spool)
-        with space.loading():
-            copy_rows(space.conn, lines, lines.c.keys(), loader.rows(statement), binary=True)
+        space.load(lines, loader.rows(statement), twin)
     return loader
 
 

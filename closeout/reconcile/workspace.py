@@ -100,6 +100,8 @@ fresh = _temporary(
     Column("order_account", Name),
     stored_by("place"),
 )
+# The lines that a share leaves to Python, on their way to `work`.
+handed = _temporary("handed", Column("seq", BigInteger))
 # The orders that are compared in Python, and all their lines.
 subjects = _temporary("subjects", Column("subject", Name))
 work = _temporary("work", *_line_columns(), Column("subject", Name))

@@ -1,8 +1,10 @@
 """Bulk inserts that bypass SQLAlchemy and go straight to the driver, for speed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import chain, count, islice, repeat
+from types import SimpleNamespace
 from typing import Any
 
 from sqlalchemy import Connection, Table, TypeDecorator
@@ -50,17 +52,24 @@ def insert_keyed(
 
 
 def copy_rows(
-    conn: Connection, table: Table, names: Sequence[str], rows: Iterable[Sequence[object]], *, binary: bool = False
+    conn: Connection,
+    table: Table,
+    names: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    binary: bool = False,
+    also: Connection | None = None,
 ) -> None:
     """Insert values that are in their stored form already: milliseconds for instants, text for JSON.
 
-    `binary` is twice as quick on PostgreSQL, but each value must be of exactly its column's type.
+    `binary` is twice as quick on PostgreSQL, but each value must be of exactly its column's type. `also` is another
+    connection to PostgreSQL, which gets the same rows.
     """
     driver: Any = conn.connection.driver_connection
     with driver_errors(conn):
         if conn.dialect.name == "postgresql":
             statement = f"COPY {_target(table, names)} FROM STDIN{' BINARY' * binary}"
-            with driver.cursor() as cursor, cursor.copy(statement) as copy:
+            with _copying_twice(statement, conn, also, binary) if also else _copying(statement, conn) as copy:
                 if binary:
                     copy.set_types([table.c[name].type.compile(conn.dialect).split()[0].lower() for name in names])
                 for row in rows:
@@ -92,6 +101,24 @@ def next_id_ranges(conn: Connection, table: Table, how_many: int) -> list[range]
         return [range(first, last + 1) for first, last in bounds]
     ids = next_ids(conn, table, how_many)
     return [range(ids[0], ids[-1] + 1)]
+
+
+@contextmanager
+def _copying(statement: str, conn: Connection) -> Iterator[Any]:
+    driver: Any = conn.connection.driver_connection
+    with driver.cursor() as cursor, cursor.copy(statement) as copy:
+        yield copy
+
+
+@contextmanager
+def _copying_twice(statement: str, one: Connection, other: Connection, binary: bool) -> Iterator[Any]:
+    """Yield a COPY that formats each row once, and sends it on both connections."""
+    from psycopg.copy import Copy, FileWriter
+
+    with _copying(statement, one) as first, _copying(statement, other) as second:
+        both: Any = SimpleNamespace(write=lambda block: (first.write(block), second.write(block)))
+        with Copy(first.cursor, binary=binary, writer=FileWriter(both)) as copy:
+            yield copy
 
 
 def _sqlite_insert(table: Table, names: tuple[str, ...], values: list[object]) -> tuple[str, list[object]]:

@@ -1,7 +1,7 @@
 """A connection for long work through temporary tables, and the lock that lets one such work run at a time."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
@@ -11,6 +11,7 @@ from filelock import lock_descriptor
 from sqlalchemy import ColumnElement, Connection, PrimaryKeyConstraint, Select, Subquery, Table, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
+from closeout.store.bulk import copy_rows
 from closeout.store.prepared import driver_errors
 from closeout.store.sqlite import Sqlite
 from closeout.store.store import Store
@@ -50,8 +51,8 @@ class Staging:
             self.conn.exec_driver_sql(f"CREATE INDEX IF NOT EXISTS {table.name}_{name} ON {table.name} ({name})")
         self.conn.exec_driver_sql(f"ANALYZE {table.name}")
 
-    def count(self, table: Table) -> int:
-        return self.conn.execute(select(func.count()).select_from(table)).scalar_one()
+    def count(self, table: Table, *conditions: ColumnElement[bool]) -> int:
+        return self.conn.execute(select(func.count()).select_from(table).where(*conditions)).scalar_one()
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -88,13 +89,17 @@ class Staging:
         with _staging_connection(self.store) as tx:
             yield type(self)(self.store, tx)
 
-    def copy_to(self, other: Self, table: Table, *conditions: ColumnElement[bool]) -> None:
-        """Copy rows of a temporary table into the table of that name on a `second_connection`."""
-        query = select(table).where(*conditions).compile(self.conn, compile_kwargs={"literal_binds": True})
+    def load(self, table: Table, rows: Iterable[Sequence[object]], also: Self | None = None) -> None:
+        """Stream whole rows into a temporary table, and into the table of that name on a `second_connection`."""
+        with self.loading():
+            copy_rows(self.conn, table, table.c.keys(), rows, binary=True, also=also and also.conn)
+
+    def copy_to(self, other: Self, table: Table) -> None:
+        """Copy rows of a temporary table into the table of that name, to or from a `second_connection`."""
         ours, theirs = (cast(Any, conn.connection.driver_connection) for conn in (self.conn, other.conn))
         with (
             driver_errors(self.conn),
-            ours.cursor().copy(f"COPY ({query}) TO STDOUT BINARY") as source,
+            ours.cursor().copy(f"COPY {table.name} TO STDOUT BINARY") as source,
             theirs.cursor().copy(f"COPY {table.name} FROM STDIN BINARY") as target,
         ):
             rows = iter(source)

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from closeout.movements import Route
 from closeout.orders.actions import cancel, ship
-from closeout.reconcile import new_payments, posting, selection
+from closeout.reconcile import new_payments, posting, selection, shares
 from closeout.reconcile.runs import Status, Step
 from closeout.reconcile.withdrawals import withdraw
 from closeout.reconcile.workspace import lines
@@ -60,7 +60,7 @@ def written_for(books, prefix, bill=None, **request):
 
 
 def judge_every_line(monkeypatch):
-    monkeypatch.setattr(selection, "_ambiguous", lambda space: [select(lines.c.order_no)])
+    monkeypatch.setattr(selection, "_ambiguous", lambda space, **_: [select(lines.c.order_no)])
 
 
 def once_matched(action):
@@ -155,7 +155,8 @@ def test_an_order_that_is_cancelled_during_the_run_is_not_made_paid(books):
 
 
 def test_lines_that_two_connections_share_are_each_recorded_once(books, monkeypatch):
-    for name in ("SHARE_FROM_LINES", "STEP_LINES", "NEW_STEP_LINES", "PAYING_STEP_LINES"):
+    monkeypatch.setattr(shares, "SHARE_FROM_BYTES", 2)
+    for name in ("STEP_LINES", "NEW_STEP_LINES", "PAYING_STEP_LINES"):
         monkeypatch.setattr(posting, name, 2)
     monkeypatch.setattr(posting.BulkPoster, "alongside", lambda self, chunks: chunks)
     known, new = books.place_many(7, "K"), books.place_many(9, "N")
