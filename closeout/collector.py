@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_BATCH_OBJECTS = 50_000
+_BATCH_OBJECTS = 10_000
 
 
 @contextmanager

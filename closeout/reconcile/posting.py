@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import chain
 from typing import Self
 
 from sqlalchemy import Column, ColumnElement, and_, exists, func, select
@@ -19,7 +20,7 @@ from closeout.statements import Progress
 from closeout.store.tables.ledger import aliases, ledger, records
 from closeout.store.writes import insert_new_from
 
-STEP_LINES = 40_000
+STEP_LINES = 20_000
 NEW_STEP_LINES = 5000  # these lock their orders
 PAYING_STEP_LINES = 2500  # and these orders are pending, so that live calls and timers may be waiting for them
 _LAST = 1000  # as an `arrival`: after the records that the transaction has
@@ -28,7 +29,7 @@ _Post = Callable[[int, int, int], list[int]]  # given a step's first key, last k
 
 
 class BulkPoster:
-    """Records the lines in `pairs` and `fresh`. While it is open, a thread posts each share but the first.
+    """Records the lines in `pairs` and `fresh`. While it is open, PostgreSQL's second share is posted by a thread.
 
     A line whose order or transaction has changed since matching is skipped, and compared in Python afterwards.
     """
@@ -36,10 +37,12 @@ class BulkPoster:
     def __init__(self, shares: Shares, context: PassContext, *, resumed: bool) -> None:
         self._space = shares.space
         self._posters = shares.map(lambda share: _SharePoster(share.space, context, resumed=resumed))
+        steps = [poster.steps() for poster in self._posters]
+        self._steps, *self._steps_of_others = [chain(*steps)] if self._space.has_one_writer else steps
         self._pool, self._over = ThreadPoolExecutor(thread_name_prefix="posting"), threading.Event()
 
     def __enter__(self) -> Self:
-        self._others = [self._pool.submit(poster.post_until, self._over) for poster in self._posters[1:]]
+        self._others = [self._pool.submit(_post_until, steps, self._over) for steps in self._steps_of_others]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,7 +59,7 @@ class BulkPoster:
             ahead, posting = pool.submit(next, chunks, None), None
             while (chunk := ahead.result()) is not None:
                 earlier, over = posting, threading.Event()
-                ahead, posting = pool.submit(next, chunks, None), pool.submit(self._posters[0].post_until, over)
+                ahead, posting = pool.submit(next, chunks, None), pool.submit(_post_until, self._steps, over)
                 try:
                     yield chunk
                 finally:
@@ -72,7 +75,7 @@ class BulkPoster:
         def report() -> None:
             progress(sum(one.done for one in self._posters), sum(one.total for one in self._posters))
 
-        for _ in self._posters[0].steps:
+        for _ in self._steps:
             report()
         while wait(self._others, timeout=1).not_done:
             report()
@@ -100,13 +103,8 @@ class _SharePoster:
             space.conn.execute(pairs.delete().where(self._is_recorded()))
         self.missed: list[int] = []  # the `seq` of the lines that were skipped
         self.done, self.total = 0, space.count(pairs) + space.count(fresh)
-        self.steps = self._every_step()
 
-    def post_until(self, over: threading.Event) -> None:
-        while not over.is_set() and next(self.steps, False):
-            pass
-
-    def _every_step(self) -> Iterator[bool]:
+    def steps(self) -> Iterator[bool]:
         yield from self._post(pairs.c.ledger_id, range(1, 2**62), STEP_LINES, self._post_known)
         if (paying := _paying_places(self._space)).stop > 1:
             new = NewPayments(self._space, self._context, has_leads=self._has_leads)
@@ -115,12 +113,16 @@ class _SharePoster:
 
     def _post(self, key: Column[int], keys: range, size: int, post: _Post) -> Iterator[bool]:
         """Post the lines of a staging table that have these keys, and yield after each step."""
-        after = keys.start - 1
+        conn, after = self._space.conn, keys.start - 1
         while True:
-            (step,) = select(key).where(key > after, key < keys.stop).order_by(key).limit(size).subquery().c
-            first, after, count = self._space.conn.execute(select(func.min(step), func.max(step), func.count())).one()
-            if not count:
+            left = select(key).where(key > after, key < keys.stop).order_by(key)
+            ends = (left.limit(1).offset(before).scalar_subquery() for before in (0, size - 1))
+            (first, after), count = conn.execute(select(*ends)).one(), size
+            if first is None:
                 return
+            if after is None:
+                (rest,) = left.subquery().c
+                after, count = conn.execute(select(func.max(rest), func.count())).one()
             self.missed += post(first, after, count)
             self.done += count
             yield True
@@ -159,6 +161,11 @@ class _SharePoster:
             records.c.statement_id == statement_id(self._context, pairs),
             records.c.position == pairs.c.seq % LINES_OF_A_FILE,
         )
+
+
+def _post_until(steps: Iterator[bool], over: threading.Event) -> None:
+    while not over.is_set() and next(steps, False):
+        pass
 
 
 def rehearse_payments(shares: Shares, context: PassContext) -> None:

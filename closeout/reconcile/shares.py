@@ -1,4 +1,4 @@
-"""Sharing a large run's lines between two connections, so that PostgreSQL matches and records them on two cores.
+"""Sharing a large run's lines between two connections, so that the database works on two cores.
 
 Lines are shared out by order number, so SQL finds all that concerns an order in one share. The run's own workspace has
 the first share, and all that goes through Python is gathered there. Its *twin* has the second. Both hold every line.
@@ -66,7 +66,7 @@ def in_sample(files: Sequence[RunFile]) -> ColumnElement[bool]:
 
 @contextmanager
 def twin_of(space: Workspace, files: Sequence[RunFile]) -> Iterator[Workspace | None]:
-    """Yield an empty second workspace if the files are large and the database allows it, or else None."""
+    """Yield an empty second workspace if the files are large, or else None."""
     size_bytes = sum(
         path.stat().st_size for file in files if (path := kept_path(space.store.settings, file.sha256)).exists()
     )
@@ -83,7 +83,6 @@ def share_out(space: Workspace, twin: Workspace | None, sample: ColumnElement[bo
     order_nos = space.conn.scalars(select(named := _named(lines.c.order_no)).where(sample).order_by(named)).all()
     middle = order_nos[(len(order_nos) - 1) // 2] if order_nos else ""
     space.copy_to(twin, leads)
-    twin.analyze(lines)
     twin.analyze(leads, "seq")
     return Shares([Share(space, lambda no: _named(no) <= middle), Share(twin, lambda no: _named(no) > middle)])
 

@@ -179,15 +179,14 @@ def stage_files(
         file.reading = hashlib.sha256(json.dumps([*how, _sums_of(loader)], sort_keys=True).encode()).hexdigest()[:16]
         loaders.append(loader)
     # Pair them only after the digests are taken, since a file's reading must not depend on what the ledger holds.
-    if any(one.debits for one in loaders):
-        for number, refund in pair_debits(space, account, files):
-            loaders[number].count_as_refund(refund)
-        if twin:
-            twin.conn.execute(lines.delete())
-            space.copy_to(twin, lines)
+    has_debits = any(one.debits for one in loaders)
+    for number, refund in pair_debits(space, account, files) if has_debits else ():
+        loaders[number].count_as_refund(refund)
     for file, loader in zip(files, loaders, strict=True):
         file.other_lines, file.foreign_lines, file.money = loader.other, loader.foreign, _money_of(loader)
     space.analyze(lines)
+    if twin:
+        space.lend(twin, lines, has_changed=has_debits)
     return [loader.totals for loader in loaders]
 
 

@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from operator import methodcaller
 from pathlib import Path
 from typing import cast
@@ -16,7 +16,7 @@ from sqlalchemy import Connection, Table, create_engine, func, select
 
 from closeout.clock import host_ms
 from closeout.errors import Unavailable
-from closeout.store.prepared import run_sql
+from closeout.store.prepared import driver_errors, run_sql
 
 WRITE_WAIT_SECONDS = 30
 _RETRY_SECONDS = 0.0005
@@ -94,6 +94,19 @@ class Sqlite:
     def copy_to_sqlite_file(self, conn: Connection, path: Path) -> bool:
         conn.exec_driver_sql("VACUUM INTO ?", (str(path),))
         return True
+
+    def attach_copy_of_temp(self, source: Connection, target: Connection) -> None:
+        """Let `target` read those of the temporary tables of `source` that it has none of its own for."""
+        path, driver = Path(f"{self.path}-staged"), cast(sqlite3.Connection, source.connection.driver_connection)
+        path.unlink(missing_ok=True)
+        path.touch(mode=0o600)
+        try:
+            with driver_errors(source), closing(sqlite3.connect(path)) as copy:
+                copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+                driver.backup(copy, name="temp")
+            target.exec_driver_sql("ATTACH ? AS staged", (str(path),))
+        finally:
+            path.unlink()  # it lives on for as long as it is attached
 
     @contextmanager
     def tolerating_broken_text(self, conn: Connection) -> Iterator[None]:

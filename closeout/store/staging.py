@@ -10,6 +10,7 @@ from typing import Any, Self, cast
 from filelock import lock_descriptor
 from sqlalchemy import ColumnElement, Connection, PrimaryKeyConstraint, Select, Subquery, Table, func, select
 from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.schema import DropTable
 
 from closeout.store.bulk import copy_rows
 from closeout.store.prepared import driver_errors
@@ -24,7 +25,7 @@ _SESSION = {
     # The server must notice a host that was cut off, or its turn would last for hours.
     "postgresql": "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
     " SET tcp_keepalives_count = 3; SET tcp_user_timeout = 60000; SET default_statistics_target = 10",
-    "sqlite": "PRAGMA temp_store = FILE; PRAGMA threads = 2; PRAGMA analysis_limit = 1000",
+    "sqlite": "PRAGMA temp_store = FILE; PRAGMA analysis_limit = 1000",
 }
 
 
@@ -80,22 +81,41 @@ class Staging:
             return row_id
         return (row_id // _STRETCH_ROWS * _LAPS + row_id % _LAPS) * _STRETCH_ROWS + row_id % _STRETCH_ROWS
 
+    @property
+    def has_one_writer(self) -> bool:
+        return isinstance(self.store.database, Sqlite)
+
     @contextmanager
-    def second_connection(self) -> Iterator[Self | None]:
-        """Yield another connection with temporary tables of its own, or None on SQLite, which has only one writer."""
-        if isinstance(self.store.database, Sqlite):
-            yield None
-            return
+    def second_connection(self) -> Iterator[Self]:
+        """Yield another connection, with temporary tables of its own."""
         with _staging_connection(self.store) as tx:
             yield type(self)(self.store, tx)
 
-    def load(self, table: Table, rows: Iterable[Sequence[object]], also: Self | None = None) -> None:
-        """Stream whole rows into a temporary table, and into the table of that name on a `second_connection`."""
+    def load(self, table: Table, rows: Iterable[Sequence[object]], twin: Self | None = None) -> None:
+        """Stream whole rows into a temporary table. `twin` is the connection that `lend` will be called for."""
+        also = twin.conn if twin and not self.has_one_writer else None
         with self.loading():
-            copy_rows(self.conn, table, table.c.keys(), rows, binary=True, also=also and also.conn)
+            copy_rows(self.conn, table, table.c.keys(), rows, binary=True, also=also)
+
+    def lend(self, twin: Self, table: Table, *, has_changed: bool) -> None:
+        """Let a second connection read a large table, which may have changed since `load`. Both must leave it as it is.
+
+        PostgreSQL was sent the rows twice, which cost little while they were being read. SQLite copies its pages.
+        """
+        if isinstance(database := self.store.database, Sqlite):
+            twin.conn.execute(DropTable(table))
+            database.attach_copy_of_temp(self.conn, twin.conn)
+            return
+        if has_changed:
+            twin.conn.execute(table.delete())
+            self.copy_to(twin, table)
+        twin.analyze(table)
 
     def copy_to(self, other: Self, table: Table) -> None:
-        """Copy rows of a temporary table into the table of that name, to or from a `second_connection`."""
+        """Add the rows of a temporary table to the table of that name, to or from a `second_connection`."""
+        if self.has_one_writer:
+            other.load(table, self.conn.exec_driver_sql(f"SELECT * FROM {table.name}"))
+            return
         ours, theirs = (cast(Any, conn.connection.driver_connection) for conn in (self.conn, other.conn))
         with (
             driver_errors(self.conn),
