@@ -184,9 +184,9 @@ class Pipeline:
                 begin_import(tx, self._account, file, self._run.id)
         self._update(past_brake=True)
         context = self._context(coverage, rehearsal=False)
-        with BulkPoster(shares, context, resumed=resumed) as poster:
-            self._compare_subjects(context, Step.COMPARING, poster)
-            poster.finish(self._tracker.begin(Step.POSTING))
+        poster = BulkPoster(shares, context, resumed=resumed)
+        self._compare_subjects(context, Step.COMPARING, poster)
+        poster.finish(self._tracker.begin(Step.POSTING))
         if poster.hand_over_missed():
             self._compare_subjects(context, Step.COMPARING)
         if self._files:

@@ -3,8 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from itertools import chain
-from typing import Self
+from contextlib import ExitStack
 
 from sqlalchemy import Column, ColumnElement, and_, exists, func, select
 
@@ -29,7 +28,7 @@ _Post = Callable[[int, int, int], list[int]]  # given a step's first key, last k
 
 
 class BulkPoster:
-    """Records the lines in `pairs` and `fresh`. While it is open, PostgreSQL's second share is posted by a thread.
+    """Records the lines in `pairs` and `fresh`.
 
     A line whose order or transaction has changed since matching is skipped, and compared in Python afterwards.
     """
@@ -37,17 +36,6 @@ class BulkPoster:
     def __init__(self, shares: Shares, context: PassContext, *, resumed: bool) -> None:
         self._space = shares.space
         self._posters = shares.map(lambda share: _SharePoster(share.space, context, resumed=resumed))
-        steps = [poster.steps() for poster in self._posters]
-        self._steps, *self._steps_of_others = [chain(*steps)] if self._space.has_one_writer else steps
-        self._pool, self._over = ThreadPoolExecutor(thread_name_prefix="posting"), threading.Event()
-
-    def __enter__(self) -> Self:
-        self._others = [self._pool.submit(_post_until, steps, self._over) for steps in self._steps_of_others]
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._over.set()
-        self._pool.shutdown()
 
     def alongside(self, chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:
         """Yield the chunks, and post lines in a thread while the caller compares each one.
@@ -59,7 +47,7 @@ class BulkPoster:
             ahead, posting = pool.submit(next, chunks, None), None
             while (chunk := ahead.result()) is not None:
                 earlier, over = posting, threading.Event()
-                ahead, posting = pool.submit(next, chunks, None), pool.submit(_post_until, self._steps, over)
+                ahead, posting = pool.submit(next, chunks, None), pool.submit(self._post_until, over)
                 try:
                     yield chunk
                 finally:
@@ -70,17 +58,22 @@ class BulkPoster:
                 posting.result()
 
     def finish(self, progress: Progress) -> None:
-        """Post the remaining lines."""
+        """Post the remaining lines: all shares at once, if the database allows it."""
 
         def report() -> None:
             progress(sum(one.done for one in self._posters), sum(one.total for one in self._posters))
 
-        for _ in self._steps:
-            report()
-        while wait(self._others, timeout=1).not_done:
-            report()
-        for other in self._others:
-            other.result()
+        own, others = (self._posters, []) if self._space.has_one_writer else (self._posters[:1], self._posters[1:])
+        with ThreadPoolExecutor(thread_name_prefix="posting") as pool, ExitStack() as held:
+            held.callback((over := threading.Event()).set)
+            posting = [pool.submit(other.post_until, over) for other in others]
+            for poster in own:
+                while poster.post_a_step():
+                    report()
+            while wait(posting, timeout=1).not_done:
+                report()
+            for one in posting:
+                one.result()
 
     def hand_over_missed(self) -> bool:
         """Make the skipped lines the workspace's only remaining work, and return whether there are any."""
@@ -92,6 +85,13 @@ class BulkPoster:
             space.conn.execute(subjects.insert().from_select(["subject"], select(work.c.subject).distinct()))
         return bool(missed)
 
+    def _post_until(self, over: threading.Event) -> None:
+        """Post from one share at a time. Keep them level for `finish`, except on SQLite, which likes to append."""
+        while not over.is_set():
+            in_turn = self._posters if self._space.has_one_writer else sorted(self._posters, key=lambda one: one.done)
+            if not any(poster.post_a_step() for poster in in_turn):
+                return
+
 
 class _SharePoster:
     """Records one share's lines, a step at a time."""
@@ -99,13 +99,28 @@ class _SharePoster:
     def __init__(self, space: Workspace, context: PassContext, *, resumed: bool) -> None:
         self._space, self._context = space, context
         self._has_leads = bool(space.conn.scalar(select(exists().select_from(leads))))
+        self._has_other_ids = bool(space.conn.scalar(select(exists().where(pairs.c.reference.is_not(None)))))
         if resumed:
             space.conn.execute(pairs.delete().where(self._is_recorded()))
         self.missed: list[int] = []  # the `seq` of the lines that were skipped
         self.done, self.total = 0, space.count(pairs) + space.count(fresh)
+        self._steps = self._every_step()
 
-    def steps(self) -> Iterator[bool]:
-        yield from self._post(pairs.c.ledger_id, range(1, 2**62), STEP_LINES, self._post_known)
+    def post_a_step(self) -> bool:
+        """Return False if none was left."""
+        return next(self._steps, False)
+
+    def post_until(self, over: threading.Event) -> None:
+        while not over.is_set() and self.post_a_step():
+            pass
+
+    def _every_step(self) -> Iterator[bool]:
+        ends = (select(end(pairs.c.ledger_id)).scalar_subquery() for end in (func.min, func.max))
+        first_id, last_id = self._space.conn.execute(select(*ends)).one()
+        if first_id:
+            with self._space.writing(RECONCILE) as tx:
+                widen_ranges(tx, self._context, first_id, last_id)
+            yield from self._post(pairs.c.ledger_id, range(first_id, last_id + 1), STEP_LINES, self._post_known)
         if (paying := _paying_places(self._space)).stop > 1:
             new = NewPayments(self._space, self._context, has_leads=self._has_leads)
             yield from self._post(fresh.c.place, range(1, paying.start), NEW_STEP_LINES, new.record)
@@ -148,11 +163,11 @@ class _SharePoster:
                 recorded &= self._is_recorded()
                 skipped += conn.scalars(select(pairs.c.seq).where(in_step, ~self._is_recorded()))
             own = select(pairs.c.reference, pairs.c.ledger_id).where(recorded, pairs.c.reference.is_not(None))
-            insert_new_from(conn, aliases, own)
+            if self._has_other_ids:
+                insert_new_from(conn, aliases, own)
             if self._has_leads:
                 several = select(leads.c.alias, pairs.c.ledger_id).join_from(pairs, leads, leads.c.seq == pairs.c.seq)
                 insert_new_from(conn, aliases, several.where(recorded, pairs.c.more.is_not(None)))
-            widen_ranges(tx, self._context, first_id, last_id)
         return skipped
 
     def _is_recorded(self) -> ColumnElement[bool]:
@@ -161,11 +176,6 @@ class _SharePoster:
             records.c.statement_id == statement_id(self._context, pairs),
             records.c.position == pairs.c.seq % LINES_OF_A_FILE,
         )
-
-
-def _post_until(steps: Iterator[bool], over: threading.Event) -> None:
-    while not over.is_set() and next(steps, False):
-        pass
 
 
 def rehearse_payments(shares: Shares, context: PassContext) -> None:

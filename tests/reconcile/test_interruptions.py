@@ -31,7 +31,7 @@ selection.CHUNK_ORDERS = posting.PAYING_STEP_LINES = 2
 if sys.argv[2] == runs.Step.COMPARING:
     matching.IS_PLAINLY_PENDING = false()
 else:
-    posting._post_until = lambda *_: None  # so that it has not finished before it first reports
+    posting.BulkPoster._post_until = lambda *_: None  # so that it has not finished before it first reports
 request = queue.Request(runs.Trigger.COMMAND, [Path(sys.argv[1])])
 queue.reconcile(Store.open(load_settings()), request, runs.RECONCILE, watcher)
 """
