@@ -77,18 +77,16 @@ def match_lines(shares: Shares, account: str | None, sample: ColumnElement[bool]
 
 def list_ids(space: Workspace) -> None:
     """Fill `leads` with a row for each id of the lines that have several."""
-    has_several = lines.c.more.is_not(None)
-    query, after = select(lines.c.seq, lines.c.reference, lines.c.more).where(has_several).order_by(lines.c.seq), -1
-    left = space.count(lines, has_several)
-    while left and (rows := space.conn.execute(query.where(lines.c.seq > after).limit(_PAGE)).all()):
+    query = select(lines.c.seq, lines.c.reference, lines.c.more).where(lines.c.more.is_not(None))
+    after = -1
+    while rows := space.conn.execute(query.where(lines.c.seq > after).order_by(lines.c.seq).limit(_PAGE)).all():
         listed = []
         for seq, reference, more in rows:
             further, related, *_ = json.loads(more)
             listed += [(seq, one, one not in related) for one in (reference, *further, *related)]
         with space.loading():
             copy_rows(space.conn, leads, leads.c.keys(), listed)
-        after, left = rows[-1].seq, left - len(rows)
-    space.analyze(leads, "seq")
+        after = rows[-1].seq
 
 
 def gather_work(shares: Shares) -> None:

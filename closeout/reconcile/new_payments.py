@@ -139,7 +139,7 @@ def _ledger_inserts(context: PassContext, has_leads: bool) -> Sequence[Prepared]
     return [Prepared(insert) for insert in inserts]
 
 
-def _audit_rows(context: PassContext) -> Select[Any]:
+def _audit_rows(context: PassContext) -> Select[Any, str, str]:
     detail = {
         "kind": Kind.PAYMENT.value,
         **{name: fresh.c[name] for name in ("reference", "amount_minor", "currency")},
@@ -155,7 +155,7 @@ def _audit_rows(context: PassContext) -> Select[Any]:
 def _findings_insert(space: Workspace, context: PassContext) -> Prepared:
     """Build the insert of a step's `paid_but_pending` findings. A resumed run keeps those that it has."""
     money, at = {"amount_minor": fresh.c.amount_minor, "currency": fresh.c.currency}, Rfc3339(fresh.c.at_ms)
-    order_side = {"state": State.PENDING.value, "state_after": State.PAID.value, **money}
+    order_side: dict[str, object] = {"state": State.PENDING.value, "state_after": State.PAID.value, **money}
     order_side |= {"deadline": Rfc3339(fresh.c.order_deadline), "closed_at": None, "close_reason": None}
     order_side |= {"watched": False, "account": fresh.c.order_account}
     # A file that is only rehearsed has a stand-in id, below zero.

@@ -54,9 +54,9 @@ from closeout.reconcile.selection import (
 )
 from closeout.reconcile.settlements import keep_settlements
 from closeout.reconcile.shares import Shares, in_sample, share_out, twin_of
-from closeout.reconcile.staging import stage_files
+from closeout.reconcile.staging import Staged, stage_files
 from closeout.reconcile.statements import DayTotals, RunFile, begin_import, end_import, recognise, spans_changed_since
-from closeout.reconcile.workspace import Workspace, lines, work
+from closeout.reconcile.workspace import Workspace, leads, lines, work
 from closeout.retries import split_on_error
 from closeout.services.audit import log as audit
 from closeout.settings import DEFAULT_ACCOUNT
@@ -127,7 +127,7 @@ class Pipeline:
             now_ms, ledger_mark = tx.now_ms, tx.horizon(ledger)
         with ThreadPoolExecutor(1, "suspects") as meanwhile:
             inconsistent = meanwhile.submit(inconsistent_orders, self._store, now_ms)
-            self._stage(twin)
+            staged = self._stage(twin)
             covers = [file.covers_ms for file in self._files if file.covers_ms]
             coverage = Coverage(space.tx, covered(space.tx, [(self._account, span) for span in covers]))
             if self._previous and self._previous.started_at:
@@ -135,23 +135,27 @@ class Pipeline:
             unlisted = meanwhile.submit(unlisted_payments, self._store, self._previous, coverage, covers)
             self._update(lines=sum(file.rows for file in self._files), ledger_mark=ledger_mark)
             self._tracker.begin(Step.MATCHING)
-            list_ids(space)
             shares = share_out(space, twin, sample := in_sample(self._files))
             plain = match_lines(shares, self._run.account, sample)
             self._slips = look_for_slips(shares, self._account, self._files, plain)
-        has_repeats = plain + space.count(work) != space.count(lines)
+        has_repeats = plain + space.count(work) != staged.lines
         suspects = Suspects(now_ms, inconsistent.result(), unlisted.result(), has_repeats)
         self._subjects = choose_subjects(shares, self._run, self._previous, coverage, suspects)
         return shares, coverage
 
-    def _stage(self, twin: Workspace | None) -> None:
+    def _stage(self, twin: Workspace | None) -> Staged:
         space, is_fetched = self._space, self._run.trigger == Trigger.FETCH
         reading = self._tracker.begin(Step.READING)
-        self._totals = stage_files(space, self._account, self._files, reading, is_fetched=is_fetched, twin=twin)
+        staged = stage_files(space, self._account, self._files, reading, is_fetched=is_fetched, twin=twin)
+        self._totals = staged.totals
+        if staged.has_more:
+            list_ids(space)
+        space.analyze(leads, "seq")
         if is_fetched:
             prove_by_bill(self._store, space.tx, self._account, lines.c.order_no)
         for file in self._files:
             recognise(space.tx, self._account, file)
+        return staged
 
     def _reason_to_hold(self, shares: Shares, coverage: Coverage) -> Refusal | None:
         """Return why the run must be held, or None.

@@ -50,6 +50,14 @@ class StagedLine(NamedTuple):
         return files[self.file]._replace(position=self.position, line_no=self.line_no)
 
 
+class Staged(NamedTuple):
+    """What staging tells about a run's files."""
+
+    totals: list[DayTotals]  # of this shop's money, for each file
+    lines: int  # rows of `lines`
+    has_more: bool  # whether any of them has further ids or a text
+
+
 class Loader:
     """Turns one file's lines into rows of `lines`, and adds them up. The sums are complete once `rows` is exhausted.
 
@@ -62,6 +70,7 @@ class Loader:
         self._seq = file * LINES_OF_A_FILE
         self.totals: DayTotals = defaultdict(lambda: [0, 0])
         self.other = self.foreign = self.debits = 0
+        self.has_more = False
         self.foreign_minor = Counter[str]()  # by currency, net of refunds
         self.other_minor = Counter[str]()  # at face value, since these rows do not say which way the money went
 
@@ -76,6 +85,10 @@ class Loader:
                 yield self._of_payments(part)
             else:
                 yield from map(self._of_line, part.one_by_one())
+
+    @property
+    def count(self) -> int:
+        return self._seq % LINES_OF_A_FILE
 
     def count_as_refund(self, debit: Movement) -> None:
         """Move a debit that lists a refund from the other rows to the shop's money."""
@@ -125,6 +138,7 @@ class Loader:
             self._settlements.add_money(self._seq, line, line.settlement)
         rare = pack_more(ids, related and [one for one in related if one not in ids], line.text, line.payer)
         more = as_json(rare) if rare else None
+        self.has_more |= bool(rare)
         said = (
             RUNNING_TOTAL if is_total else str(kind or DEBIT),
             currency,
@@ -155,11 +169,8 @@ def stage_files(
     *,
     is_fetched: bool,
     twin: Workspace | None,
-) -> list[DayTotals]:
-    """Load the files, fill in what reading tells about each, and return each one's totals of this shop's money.
-
-    `twin` gets the same `lines`.
-    """
+) -> Staged:
+    """Load the files, and fill in what reading tells about each. `twin` gets the same `lines`."""
     scope, loaders = space.store.settings.accounts.get(account) or Account(), []
     for number, file in enumerate(files):
         try:
@@ -187,7 +198,8 @@ def stage_files(
     space.analyze(lines)
     if twin:
         space.lend(twin, lines, has_changed=has_debits)
-    return [loader.totals for loader in loaders]
+    count = space.count(lines) if has_debits else sum(one.count for one in loaders)
+    return Staged([one.totals for one in loaders], count, any(one.has_more for one in loaders))
 
 
 def load_file(
