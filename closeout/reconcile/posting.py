@@ -1,7 +1,7 @@
 """Recording the plain lines in SQL, in short transactions: those that list a known transaction, and new payments."""
 
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
@@ -47,7 +47,7 @@ class BulkPoster:
             ahead, posting = pool.submit(next, chunks, None), None
             while (chunk := ahead.result()) is not None:
                 earlier, over = posting, threading.Event()
-                ahead, posting = pool.submit(next, chunks, None), pool.submit(self._post_until, over)
+                ahead, posting = pool.submit(next, chunks, None), pool.submit(self._post_until, over, self._posters)
                 try:
                     yield chunk
                 finally:
@@ -63,13 +63,12 @@ class BulkPoster:
         def report() -> None:
             progress(sum(one.done for one in self._posters), sum(one.total for one in self._posters))
 
-        own, others = (self._posters, []) if self._space.has_one_writer else (self._posters[:1], self._posters[1:])
+        own, *others = [self._posters] if self._space.has_one_writer else ([one] for one in self._posters)
         with ThreadPoolExecutor(thread_name_prefix="posting") as pool, ExitStack() as held:
             held.callback((over := threading.Event()).set)
-            posting = [pool.submit(other.post_until, over) for other in others]
-            for poster in own:
-                while poster.post_a_step():
-                    report()
+            posting = [pool.submit(self._post_until, over, posters) for posters in others]
+            while self._post_a_step(own):
+                report()
             while wait(posting, timeout=1).not_done:
                 report()
             for one in posting:
@@ -85,12 +84,19 @@ class BulkPoster:
             space.conn.execute(subjects.insert().from_select(["subject"], select(work.c.subject).distinct()))
         return bool(missed)
 
-    def _post_until(self, over: threading.Event) -> None:
-        """Post from one share at a time. Keep them level for `finish`, except on SQLite, which likes to append."""
-        while not over.is_set():
-            in_turn = self._posters if self._space.has_one_writer else sorted(self._posters, key=lambda one: one.done)
-            if not any(poster.post_a_step() for poster in in_turn):
-                return
+    def _post_until(self, over: threading.Event, posters: Sequence["_SharePoster"]) -> None:
+        while not over.is_set() and self._post_a_step(posters):
+            pass
+
+    def _post_a_step(self, posters: Sequence["_SharePoster"]) -> bool:
+        """Post a step of one of these shares, or return False if none is left.
+
+        Pending orders go first, since their timers are running. After those the shares are kept level, so that they
+        end together. SQLite takes one after the other instead, and so mostly appends to its indexes.
+        """
+        is_level = not self._space.has_one_writer
+        in_turn = sorted(posters, key=lambda one: (not one.is_paying, is_level * one.done))
+        return any(next(poster.steps, False) for poster in in_turn)
 
 
 class _SharePoster:
@@ -104,27 +110,22 @@ class _SharePoster:
             space.conn.execute(pairs.delete().where(self._is_recorded()))
         self.missed: list[int] = []  # the `seq` of the lines that were skipped
         self.done, self.total = 0, space.count(pairs) + space.count(fresh)
-        self._steps = self._every_step()
-
-    def post_a_step(self) -> bool:
-        """Return False if none was left."""
-        return next(self._steps, False)
-
-    def post_until(self, over: threading.Event) -> None:
-        while not over.is_set() and self.post_a_step():
-            pass
+        self._paying = _paying_places(space)
+        self.is_paying = bool(self._paying)  # whether it may have pending orders left to make paid
+        self.steps = self._every_step()
 
     def _every_step(self) -> Iterator[bool]:
+        if self._paying.stop > 1:
+            new = NewPayments(self._space, self._context, has_leads=self._has_leads)
+            yield from self._post(fresh.c.place, self._paying, PAYING_STEP_LINES, new.record_and_pay)
+            self.is_paying = False
+            yield from self._post(fresh.c.place, range(1, self._paying.start), NEW_STEP_LINES, new.record)
         ends = (select(end(pairs.c.ledger_id)).scalar_subquery() for end in (func.min, func.max))
         first_id, last_id = self._space.conn.execute(select(*ends)).one()
         if first_id:
             with self._space.writing(RECONCILE) as tx:
                 widen_ranges(tx, self._context, first_id, last_id)
             yield from self._post(pairs.c.ledger_id, range(first_id, last_id + 1), STEP_LINES, self._post_known)
-        if (paying := _paying_places(self._space)).stop > 1:
-            new = NewPayments(self._space, self._context, has_leads=self._has_leads)
-            yield from self._post(fresh.c.place, range(1, paying.start), NEW_STEP_LINES, new.record)
-            yield from self._post(fresh.c.place, paying, PAYING_STEP_LINES, new.record_and_pay)
 
     def _post(self, key: Column[int], keys: range, size: int, post: _Post) -> Iterator[bool]:
         """Post the lines of a staging table that have these keys, and yield after each step."""

@@ -20,7 +20,7 @@ from sqlalchemy import (
     Table,
     Text,
 )
-from sqlalchemy.schema import CreateTable, DropTable, SchemaItem
+from sqlalchemy.schema import CreateTable, DropTable
 from sqlalchemy.types import TypeEngine
 
 from closeout.clock import from_ms
@@ -29,15 +29,15 @@ from closeout.movements import Kind, Movement
 from closeout.orders.ledger.storage import unpack_more
 from closeout.store import Store
 from closeout.store.columns import Name, RowNumber
-from closeout.store.staging import Staging, exclusive_connection, stored_by
+from closeout.store.staging import Staging, exclusive_connection, temporary_table
 
 LOCK_WAIT_SECONDS = 3600
 
 _staging = MetaData()
 
 
-def _temporary(name: str, *parts: SchemaItem, **options: Any) -> Table:
-    return Table(f"staged_{name}", _staging, *parts, prefixes=["TEMPORARY"], **options)
+def _temporary(name: str, *columns: Column[Any], stored_by: tuple[str, ...] = ()) -> Table:
+    return temporary_table(f"staged_{name}", _staging, *columns, stored_by=stored_by)
 
 
 def _columns(kind: TypeEngine[Any] | type[TypeEngine[Any]], *names: str) -> list[Column[Any]]:
@@ -83,8 +83,7 @@ pairs = _temporary(
     *_columns(BigInteger, "ledger_id", "seq", "line_no", "at_ms", "amount_minor"),
     *_columns(Name, "order_no", "reference"),
     *_columns(Text, "rule", "timing", "more"),
-    stored_by("ledger_id", "seq"),
-    sqlite_with_rowid=False,
+    stored_by=("ledger_id", "seq"),
 )
 # The lines that are plainly new transactions, each the whole payment of an order. `pays` is true where that order is
 # pending. `place` numbers the lines in the order in which they are recorded, with all those that pay last.
@@ -98,7 +97,7 @@ fresh = _temporary(
     *_columns(Text, "currency", "timing", "more"),
     Column("order_deadline", BigInteger),  # this and the next only where the line pays, for its finding
     Column("order_account", Name),
-    stored_by("place"),
+    stored_by=("place",),
 )
 # The lines that a share leaves to Python, on their way to `work`.
 handed = _temporary("handed", Column("seq", BigInteger))

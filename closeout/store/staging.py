@@ -8,7 +8,18 @@ from itertools import islice
 from typing import Any, Self, cast
 
 from filelock import lock_descriptor
-from sqlalchemy import ColumnElement, Connection, PrimaryKeyConstraint, Select, Subquery, Table, func, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    MetaData,
+    PrimaryKeyConstraint,
+    Select,
+    Subquery,
+    Table,
+    func,
+    select,
+)
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.schema import DropTable
 
@@ -29,12 +40,13 @@ _SESSION = {
 }
 
 
-def stored_by(*names: str) -> PrimaryKeyConstraint:
-    """Declare the key of a temporary table that is filled in that key's order. `Staging.analyze` must index it.
+def temporary_table(name: str, metadata: MetaData, *columns: Column[Any], stored_by: Sequence[str] = ()) -> Table:
+    """Declare a temporary table. `stored_by` is a key in whose order it is filled, and which `analyze` must index.
 
-    SQLite stores the rows by it, and so needs no index. PostgreSQL builds one quicker once the table is full.
+    SQLite stores the rows by that key, and so needs no index. PostgreSQL builds one quicker once the table is full.
     """
-    return PrimaryKeyConstraint(*names).ddl_if(dialect="sqlite")
+    key = [PrimaryKeyConstraint(*stored_by).ddl_if(dialect="sqlite")] if stored_by else []
+    return Table(name, metadata, *columns, *key, prefixes=["TEMPORARY"], sqlite_with_rowid=len(stored_by) < 2)
 
 
 class Staging:

@@ -1,13 +1,14 @@
 """What SQL does with the plain lines must be just what comparing them one by one in Python would do."""
 
 import re
+from threading import Event
 
 import pytest
 from sqlalchemy import select
 
 from closeout.movements import Route
 from closeout.orders.actions import cancel, ship
-from closeout.reconcile import new_payments, posting, selection, shares
+from closeout.reconcile import matching, new_payments, posting, selection, shares
 from closeout.reconcile.runs import Status, Step
 from closeout.reconcile.withdrawals import withdraw
 from closeout.reconcile.workspace import lines
@@ -24,6 +25,11 @@ TABLES = ("orders", "ledger", "ledger_records", "ledger_aliases", "events", "del
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request):
     return request.param
+
+
+@pytest.fixture
+def two_shares(monkeypatch):
+    monkeypatch.setattr(shares, "SHARE_FROM_BYTES", 1)
 
 
 def rows_of(books):
@@ -78,6 +84,59 @@ def test_sql_writes_the_same_rows_as_judging_does(make_books, monkeypatch, tmp_p
 
     assert by_sql == written_for(books, "Judged", bill, dry_run=dry_run)
     assert len(by_sql["findings"]) == (1 if is_a_bill else 2)
+
+
+def test_a_run_of_several_files_names_each_line_s_own_file(books):
+    numbers = books.place_many(2)
+    paths = [books.file(paid("UNKNOWN"), paid(numbers[0])), books.file(paid(numbers[1]))]
+
+    run = books.reconcile(*paths)
+
+    found = {row["subject"]: row for row in rows_of(books)["findings"]}
+    for number, (order_no, line) in enumerate(zip(numbers, (3, 2), strict=True)):
+        listed = found[order_no]["money_side"][0]["listed"]
+        assert (listed["statement"], listed["line"]) == (run.files[number]["statement_id"], line)
+        assert (listed["file"], found[order_no]["line_money"]) == (paths[number].name, [[number, "CNY", 1000]])
+
+
+def test_the_finding_of_an_order_that_sql_made_paid_links_to_its_audit_row(books):
+    books.reconcile(*map(paid, books.place_many(3)))
+
+    rows = rows_of(books)
+    fixes = {row["order_no"]: row["id"] for row in rows["audit"] if row["action"] == "order.paid"}
+    assert {row["order_no"]: row["audit_id"] for row in rows["findings"]} == fixes
+    assert len(fixes) == 3
+
+
+@pytest.mark.parametrize("are_mostly_new", [False, True])
+def test_it_does_not_matter_whether_orders_or_transactions_are_matched_first(books, monkeypatch, are_mostly_new):
+    monkeypatch.setattr(matching, "_are_mostly_new", lambda *_: are_mostly_new)
+    books.pay(books.place("KNOWN"), id="P-KNOWN", at=march(1))
+    books.pay(books.place("FOREIGN"), id="in-euros", currency="EUR", at=march(1))  # it leaves `paid_minor` at 0
+    books.pay(books.place("TWICE"), id="own-1", at=march(1))
+    books.pay("TWICE", id="own-2", at=march(1))
+    books.place("NEW", state=State.PAID, created_at=march(1))
+    books.pay(None, id=CHARGE, at=march(1))
+
+    run = books.reconcile(*map(paid, ("KNOWN", "FOREIGN", "TWICE", "NEW")), paid(books.place("STRAY"), id=CHARGE))
+
+    paid_minor = {no: books.order(no).paid_minor for no in ("KNOWN", "FOREIGN", "TWICE", "NEW", "STRAY")}
+    assert paid_minor == {"KNOWN": 1000, "FOREIGN": 1000, "TWICE": 2000, "NEW": 1000, "STRAY": 1000}
+    assert (run.matched, books.count("ledger"), books.count("ledger_records")) == (2, 7, 10)
+
+
+def test_the_pending_orders_of_both_shares_are_made_paid_before_other_lines_are_recorded(
+    books, monkeypatch, two_shares
+):
+    monkeypatch.setattr(posting, "NEW_STEP_LINES", 1)
+    monkeypatch.setattr(posting.BulkPoster, "finish", lambda self, _: self._post_until(Event(), self._posters))
+    paid_already = [no for prefix in "AZ" for no in books.place_many(4, prefix, state=State.PAID, created_at=march(1))]
+
+    books.reconcile(*map(paid, [*paid_already, books.place("B"), books.place("Y")]))
+
+    in_turn = [row["order_no"] for row in sorted(rows_of(books)["ledger"], key=lambda row: row["id"])]
+    assert (in_turn[0], len(in_turn)) == ("B", 10)
+    assert in_turn.index("Y") <= 2
 
 
 def test_withdrawing_takes_back_what_sql_recorded(books, monkeypatch):
@@ -154,8 +213,7 @@ def test_an_order_that_is_cancelled_during_the_run_is_not_made_paid(books):
     assert books.case_kinds() == ["refund_due"]
 
 
-def test_lines_that_two_connections_share_are_each_recorded_once(books, monkeypatch):
-    monkeypatch.setattr(shares, "SHARE_FROM_BYTES", 2)
+def test_lines_that_two_connections_share_are_each_recorded_once(books, monkeypatch, two_shares):
     for name in ("STEP_LINES", "NEW_STEP_LINES", "PAYING_STEP_LINES"):
         monkeypatch.setattr(posting, name, 2)
     monkeypatch.setattr(posting.BulkPoster, "alongside", lambda self, chunks: chunks)
