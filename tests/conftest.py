@@ -71,6 +71,12 @@ def sqlite_template(tmp_path_factory):
 
 
 @pytest.fixture
+def two_shares(monkeypatch):
+    """A run shares its lines between two connections, however small its files are."""
+    monkeypatch.setattr("closeout.reconcile.shares.SHARE_FROM_BYTES", 1)
+
+
+@pytest.fixture
 def redis_server():
     with RedisServer() as server:
         yield server

@@ -53,6 +53,19 @@ def test_a_debit_lists_the_refund_that_was_recorded_however_often_it_is_given(so
     assert (sold.order("1001").refunded_minor, sold.count("ledger")) == (400, 2)
 
 
+def test_a_debit_lists_its_refund_in_either_share(books, two_shares):
+    for order_no in ("1001", "1002", "1003"):
+        give(books, transfer(books.place(order_no)))
+        books.refund(order_no, 400, f"R-{order_no}", at=march(1))
+
+    run = give(
+        books, *(transfer(f"Refund {no}", "-4.00", day=2) for no in ("1001", "1002", "1003")), transfer("Rent", "-9.00")
+    )
+
+    assert refunds_in(books, run) == ["1001", "1002", "1003", None]
+    assert (books.count("ledger"), books.case_kinds()) == (6, [])
+
+
 def test_one_recorded_refund_pairs_with_one_debit_at_most(sold):
     sold.refund("1001", 400, at=march(1))
     assert refunds_in(sold, give(sold, transfer("Paper", "-4.00"), transfer("Ink", "-4.00"))) == [None, None]

@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from closeout.movements import Route
 from closeout.orders.actions import cancel, ship
-from closeout.reconcile import matching, new_payments, posting, selection, shares
+from closeout.reconcile import matching, new_payments, posting, selection
 from closeout.reconcile.runs import Status, Step
 from closeout.reconcile.withdrawals import withdraw
 from closeout.reconcile.workspace import lines
@@ -25,11 +25,6 @@ TABLES = ("orders", "ledger", "ledger_records", "ledger_aliases", "events", "del
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request):
     return request.param
-
-
-@pytest.fixture
-def two_shares(monkeypatch):
-    monkeypatch.setattr(shares, "SHARE_FROM_BYTES", 1)
 
 
 def rows_of(books):

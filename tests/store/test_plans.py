@@ -6,6 +6,9 @@ from sqlalchemy import text
 from closeout.movements import Kind, Movement
 from closeout.orders.intake import report_all
 from closeout.orders.model import orders_by_number
+from closeout.reconcile import posting
+from closeout.store.tables.orders import State
+from tests.support.books import Books, march, paid
 from tests.support.world import SHOP
 
 
@@ -39,3 +42,18 @@ def test_a_change_of_state_looks_up_its_orders_and_does_not_walk_all_of_that_sta
             report_all(tx, [Movement(Kind.PAYMENT, (f"P{n}",), 1000, "CNY", f"A{n}")])
             assert scans(tx, "orders_by_state") == before
     assert world.state("A29") == "paid"
+
+
+def test_a_large_day_of_new_lines_leaves_most_orders_on_their_pages(world, tmp_path, monkeypatch):
+    monkeypatch.setattr(posting, "NEW_STEP_LINES", 50)
+    books = Books(world, tmp_path)
+    numbers = books.place_many(800, state=State.PAID, created_at=march(1))
+
+    def pages():
+        with world.store.read() as tx:
+            return tx.conn.scalar(text("SELECT pg_relation_size('orders') / 8192"))
+
+    before = pages()
+    books.reconcile(*map(paid, numbers))
+
+    assert (books.count("ledger"), pages() < 1.5 * before) == (800, True)
