@@ -1,83 +1,57 @@
 """The steps of one run, from start to end. Each can be repeated, so a resumed or approved run simply starts again."""
 
-import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, nullcontext
-from dataclasses import asdict, replace
+from contextlib import ExitStack
+from dataclasses import asdict
 
 from closeout.collector import collecting_rarely
 from closeout.errors import Refusal
-from closeout.orders.cases import open_cases_once
-from closeout.orders.model import Order, orders_by_id
 from closeout.reconcile import brake
 from closeout.reconcile.brake import Slips, look_for_slips
-from closeout.reconcile.comparison import Chunk, PassContext, compare_chunk, count_lines, finding_row, link_audit_rows
+from closeout.reconcile.comparison import PassContext
 from closeout.reconcile.coverage import Coverage, covered
-from closeout.reconcile.debits import unconfirmed_payments
-from closeout.reconcile.diagnosis import Discrepancy
 from closeout.reconcile.fee_check import check_fees, end_unfounded_fee_cases
 from closeout.reconcile.findings import (
-    Row,
-    add_findings,
     end_claimed_findings,
     forget_findings,
-    save_findings,
     total_findings,
 )
+from closeout.reconcile.follow_up import follow_up
 from closeout.reconcile.matching import list_ids, match_lines
 from closeout.reconcile.outgoings import keep_debits
+from closeout.reconcile.passes import make_pass
 from closeout.reconcile.payouts.bank_credits import match_staged_credits
 from closeout.reconcile.payouts.listing import update_payouts
 from closeout.reconcile.posting import BulkPoster, rehearse_payments
 from closeout.reconcile.runs import (
     RECONCILE,
-    Action,
-    Finding,
-    FindingKind,
     Run,
     Status,
     Step,
     Trigger,
-    list_findings,
     list_runs,
     update_run,
 )
-from closeout.reconcile.selection import (
-    Suspects,
-    choose_subjects,
-    chunks,
-    inconsistent_orders,
-    most_at_stake,
-    unlisted_payments,
-)
+from closeout.reconcile.selection import choose_subjects, most_at_stake
 from closeout.reconcile.settlements import keep_settlements
 from closeout.reconcile.shares import Shares, in_sample, share_out, twin_of
 from closeout.reconcile.staging import Staged, stage_files
 from closeout.reconcile.statements import DayTotals, RunFile, begin_import, end_import, recognise, spans_changed_since
+from closeout.reconcile.suspects import Suspects, inconsistent_orders, unlisted_payments
 from closeout.reconcile.workspace import Workspace, leads, lines, work
-from closeout.retries import split_on_error
 from closeout.services.audit import log as audit
 from closeout.settings import DEFAULT_ACCOUNT
 from closeout.statements import Progress
-from closeout.store import Store, Tx
+from closeout.store import Store
 from closeout.store.tables.ledger import ledger
-from closeout.store.tables.orders import State, Wait
-from closeout.store.tables.reconcile import findings, statements
+from closeout.store.tables.reconcile import statements
 from closeout.timeouts.inquiries.merchant import prove_by_bill
-from closeout.timeouts.inquiries.worker import inquire_now
-from closeout.timeouts.source_check import reread_now
-
-logger = logging.getLogger(__name__)
 
 Watcher = Callable[[Step, int, int], None]  # the step, how much of it is done, and out of how much
 
 _STORE_EVERY_SECONDS = 1
-
-
-PASS_SECONDS = 30  # what is not done by then stays queued for the timers role, or for `closeout sweep`
-_BATCH = 200
 
 
 class Pipeline:
@@ -275,85 +249,3 @@ class ProgressTracker:
 
         advance(0, 0)
         return advance
-
-
-def make_pass(
-    space: Workspace, context: PassContext, total: int, progress: Progress, poster: BulkPoster | None
-) -> None:
-    """Compare all of the run's subjects, a chunk at a time. In a rehearsal each chunk is rolled back."""
-    done, to_judge = 0, chunks(space, context.run.account)
-    with closing(poster.alongside(to_judge)) if poster else nullcontext(to_judge) as each:
-        for chunk in each:
-            lines = {subject: [line.movement for line in staged] for subject, staged in chunk.items()}
-            unconfirmed = unconfirmed_payments(space.store, lines, ask=not context.run.dry_run)
-            _compare(space.store, chunk, replace(context, unconfirmed=unconfirmed))
-            done = min(done + len(chunk), total)
-            progress(done, total)
-
-
-def _compare(store: Store, chunk: Chunk, context: PassContext) -> None:
-    """Compare a chunk. If that raises an error, split it, so that only the order at fault is left to a person."""
-
-    def compare(subjects: Sequence[str]) -> None:
-        with store.write(RECONCILE, rehearsal=context.rehearsal) as tx:
-            rows, compared = compare_chunk(tx, {subject: chunk[subject] for subject in subjects}, context)
-            if not context.rehearsal:
-                save_findings(tx, context.run, rows, compared)
-        if context.rehearsal and rows:
-            with store.write(RECONCILE) as tx:
-                add_findings(tx, context.run, rows)
-
-    def give_up(subject: str, error: Exception) -> None:
-        logger.error("Comparing an order failed", extra={"run": context.run.id}, exc_info=error)
-        _open_case_for_error(store, {subject: chunk[subject]}, context)
-
-    split_on_error(list(chunk), compare, give_up)
-
-
-def _open_case_for_error(store: Store, chunk: Chunk, context: PassContext) -> None:
-    ((subject, staged),) = chunk.items()
-    amount_minor, currency = (staged[0].movement.amount_minor, staged[0].movement.currency) if staged else (None, None)
-    discrepancy = Discrepancy(FindingKind.AMOUNT_MISMATCH, Action.CASE, amount_minor, currency, {"cause": "not_judged"})
-    with store.write(RECONCILE) as tx:
-        for case in () if context.rehearsal else open_cases_once(tx, [discrepancy.new_case(subject.strip())]):
-            discrepancy.case_id = case.id
-        rows = [finding_row(context, subject, discrepancy)]
-        count_lines(rows, [(line, [subject]) for line in staged])
-        add_findings(tx, context.run, rows)
-
-
-def follow_up(store: Store, run: Run) -> None:
-    """Query the gateways and sources of the overdue orders that wait for them, and update those orders' findings."""
-    give_up_at, after_id = time.monotonic() + PASS_SECONDS, 0
-    while time.monotonic() < give_up_at:
-        with store.read() as tx:
-            kind, action = FindingKind.OVERDUE_UNPAID.value, Action.WAITING.value
-            page = list_findings(tx, run.id, kind=kind, action=action, after_id=after_id, limit=_BATCH)
-        if not page:
-            return
-        after_id = page[-1].id
-        if asked := {one.order_id or 0: one for one in page if one.params.get("cause") == Wait.ASKING}:
-            for ask in (reread_now, inquire_now):
-                ask(store, list(asked), seconds=max(give_up_at - time.monotonic(), 0))
-            with store.write(RECONCILE) as tx:
-                _revise(tx, [(asked[order.id], order) for order in orders_by_id(tx, asked)])
-
-
-def _revise(tx: Tx, answered: Sequence[tuple[Finding, Order]]) -> None:
-    rows = {finding.id: row for finding, order in answered if (row := _revised_row(finding, order))}
-    link_audit_rows(tx, [row for row in rows.values() if row["fix"]])
-    for finding_id, row in rows.items():
-        tx.conn.execute(findings.update().where(findings.c.id == finding_id).values(row))
-
-
-def _revised_row(finding: Finding, order: Order) -> Row | None:
-    """Return the finding's new values now that the order's gateway has answered, or None if it has not."""
-    row: Row = {"order_no": order.order_no, "order_side": {**(finding.order_side or {}), "state_after": order.state}}
-    if order.state == State.PENDING:
-        return (
-            row | {"fix": None, "params": {"cause": order.wait}} if order.wait in (Wait.GATEWAY, Wait.PAUSED) else None
-        )
-    if order.state == State.CLOSED:
-        return row | {"action": Action.CLOSED.value, "fix": Action.CLOSED.value, "params": {}}
-    paid = {"action": Action.MARKED_PAID.value, "fix": Action.MARKED_PAID.value, "params": {"cause": "found_paid"}}
-    return row | paid | {"kind": FindingKind.PAID_BUT_PENDING.value}

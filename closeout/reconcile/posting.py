@@ -163,8 +163,8 @@ class _SharePoster:
             if conn.execute(insert.execution_options(preserve_rowcount=True), {"now": tx.now_ms}).rowcount < count:
                 recorded &= self._is_recorded()
                 skipped += conn.scalars(select(pairs.c.seq).where(in_step, ~self._is_recorded()))
-            own = select(pairs.c.reference, pairs.c.ledger_id).where(recorded, pairs.c.reference.is_not(None))
             if self._has_other_ids:
+                own = select(pairs.c.reference, pairs.c.ledger_id).where(recorded, pairs.c.reference.is_not(None))
                 insert_new_from(conn, aliases, own)
             if self._has_leads:
                 several = select(leads.c.alias, pairs.c.ledger_id).join_from(pairs, leads, leads.c.seq == pairs.c.seq)

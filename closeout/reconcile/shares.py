@@ -67,9 +67,8 @@ def in_sample(files: Sequence[RunFile]) -> ColumnElement[bool]:
 @contextmanager
 def twin_of(space: Workspace, files: Sequence[RunFile]) -> Iterator[Workspace | None]:
     """Yield an empty second workspace if the files are large, or else None."""
-    size_bytes = sum(
-        path.stat().st_size for file in files if (path := kept_path(space.store.settings, file.sha256)).exists()
-    )
+    paths = (kept_path(space.store.settings, file.sha256) for file in files)
+    size_bytes = sum(path.stat().st_size for path in paths if path.exists())  # staging refuses a missing one
     with space.second_connection() if size_bytes >= SHARE_FROM_BYTES else nullcontext() as twin:
         if twin:
             twin.clear()

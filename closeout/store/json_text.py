@@ -18,7 +18,7 @@ _NULL, _QUOTE = literal_column("'null'", Text), literal_column("""'"'""", Text)
 def json_text(document: object) -> ColumnElement[str]:
     """Return the JSON of a document in which any value may be an SQL expression: text, a whole number or an `Rfc3339`.
 
-    The constant parts are written once, here. PostgreSQL's `json_build_object` takes four times as long.
+    The constant parts are written once, here. PostgreSQL's `json_build_object` would write them for each row.
     """
     parts: list[ColumnElement[str]] = []
     for is_constant, pieces in groupby(_pieces(document), lambda piece: isinstance(piece, str)):

@@ -87,7 +87,7 @@ class Staging:
         """Return the sort key by which to update very many rows, in many transactions and in no indexed column.
 
         PostgreSQL leaves the indexes alone if a row's new version fits on its page. So go over each stretch of the
-        table in laps: the first lap frees the room that the others use. That takes 40% less time, and far less disk.
+        table in laps: the first lap frees the room that the others use. That takes a third less time, and less disk.
         """
         if isinstance(self.store.database, Sqlite):
             return row_id
