@@ -71,9 +71,9 @@ def sqlite_template(tmp_path_factory):
 
 
 @pytest.fixture
-def two_shares(monkeypatch):
-    """A run shares its lines between two connections, however small its files are."""
-    monkeypatch.setattr("closeout.reconcile.shares.SHARE_FROM_BYTES", 1)
+def two_shards(monkeypatch):
+    """A run divides its lines between two connections, however small its files are."""
+    monkeypatch.setattr("closeout.reconcile.shards.SHARD_FROM_BYTES", 1)
 
 
 @pytest.fixture

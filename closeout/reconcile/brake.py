@@ -17,7 +17,7 @@ from closeout.movements import Kind
 from closeout.orders.model import BATCH
 from closeout.reconcile.rereading import lost_lines
 from closeout.reconcile.runs import RECONCILE, Action, FindingKind, Run, Status, list_runs
-from closeout.reconcile.shares import Shares, in_sample
+from closeout.reconcile.shards import Shards, in_sample
 from closeout.reconcile.statements import RunFile
 from closeout.reconcile.workspace import RUNNING_TOTAL, Workspace, pairs, work
 from closeout.reconcile.workspace import lines as staged_lines
@@ -151,21 +151,21 @@ class Slips:
         return count >= FEWEST_TROUBLED and 2 * count > self.lines
 
 
-def look_for_slips(shares: Shares, account: str, files: Sequence[RunFile], plain: int) -> Slips:
+def look_for_slips(shards: Shards, account: str, files: Sequence[RunFile], plain: int) -> Slips:
     """Look for signs that the files were given wrongly. `plain` is the number of lines that SQL has matched.
 
     Call it right after matching, while `work` holds only the lines that SQL could not match.
     """
     if not files:
         return Slips()
-    space = shares.space
+    space = shards.space
     left_over = _count(space)
     lines = left_over + plain
     causes = [cause for file in files for cause in _of_another_account(space.tx, account, file)]
     causes += lost_lines(space, account, files)
     causes += [
         *_refunds_too_large(space, lines),
-        *_listed_for_another_account(shares, account, lines, in_sample(files)),
+        *_listed_for_another_account(shards, account, lines, in_sample(files)),
     ]
     if 2 * left_over <= lines:
         return Slips(next(iter(causes), None), lines=lines)
@@ -194,7 +194,7 @@ def _refunds_too_large(space: Workspace, payments: int) -> Iterator[Refusal]:
 
 
 def _listed_for_another_account(
-    shares: Shares, account: str, lines: int, sample: ColumnElement[bool]
+    shards: Shards, account: str, lines: int, sample: ColumnElement[bool]
 ) -> Iterator[Refusal]:
     """Yield a slip if most lines match transactions that another account's statements list."""
 
@@ -202,7 +202,7 @@ def _listed_for_another_account(
         query = select(statements.c.account, func.count(records.c.transaction_id.distinct()))
         query = query.join_from(records, statements, statements.c.id == records.c.statement_id)
         query = query.where(records.c.transaction_id.in_(ids), statements.c.account != account)
-        found = shares.map(lambda share: share.space.conn.execute(query.group_by(statements.c.account)).all())
+        found = shards.map(lambda shard: shard.space.conn.execute(query.group_by(statements.c.account)).all())
         return sum((Counter({other: count}) for rows in found for other, count in rows), Counter[str]())
 
     paired, sampled = select(pairs.c.ledger_id), select(staged_lines.c.order_no).where(sample)

@@ -34,7 +34,7 @@ from closeout.orders.ledger.records import MatchedBy, payer_alias
 from closeout.orders.lookup import orders_concerned
 from closeout.reconcile.debits import has_failed_lines
 from closeout.reconcile.runs import FindingKind
-from closeout.reconcile.shares import Share, Shares
+from closeout.reconcile.shards import Shard, Shards
 from closeout.reconcile.staging import NO_ORDER, WorkRow, as_staged
 from closeout.reconcile.workspace import Workspace, carts, fresh, handed, leads, lines, owners, pairs, work
 from closeout.store.bulk import copy_rows
@@ -66,12 +66,12 @@ IS_PLAINLY_PENDING = and_(
 _IS_PAYMENT = lines.c.kind == Kind.PAYMENT.value
 
 
-def match_lines(shares: Shares, account: str | None, sample: ColumnElement[bool]) -> int:
+def match_lines(shards: Shards, account: str | None, sample: ColumnElement[bool]) -> int:
     """Sort the lines into `pairs`, `fresh` and `work`, and return how many rows the first two have."""
-    plain = shares.map(partial(_match_share, account=account, are_mostly_new=_are_mostly_new(shares.space, sample)))
-    gather_work(shares)
-    shares.space.analyze(work, "seq")
-    _place_strays(shares.space, account)
+    plain = shards.map(partial(_match_shard, account=account, are_mostly_new=_are_mostly_new(shards.space, sample)))
+    gather_work(shards)
+    shards.space.analyze(work, "seq")
+    _place_strays(shards.space, account)
     return sum(plain)
 
 
@@ -89,11 +89,11 @@ def list_ids(space: Workspace) -> None:
         after = rows[-1].seq
 
 
-def gather_work(shares: Shares) -> None:
-    """Add the lines that the shares have left to Python to `work`."""
-    shares.gather(handed)
-    shares.space.analyze(handed)
-    send_to_work(shares.space, select(handed.c.seq))
+def gather_work(shards: Shards) -> None:
+    """Add the lines that the shards have left to Python to `work`."""
+    shards.gather(handed)
+    shards.space.analyze(handed)
+    send_to_work(shards.space, select(handed.c.seq))
 
 
 def send_to_work(space: Workspace, seqs: Select[Any] | Sequence[int]) -> None:
@@ -110,10 +110,10 @@ def _are_mostly_new(space: Workspace, sample: ColumnElement[bool]) -> bool:
     return 2 * known < sampled
 
 
-def _match_share(share: Share, account: str | None, *, are_mostly_new: bool) -> int:
+def _match_shard(shard: Shard, account: str | None, *, are_mostly_new: bool) -> int:
     """Fill `pairs` and `fresh`. No line fits both, so the likelier one goes first and the other sees the rest."""
-    space, passes = share.space, [partial(_pair_with_transactions, share, account), partial(_pair_with_orders, share)]
-    is_left = share.has(lines.c.order_no)
+    space, passes = shard.space, [partial(_pair_with_transactions, shard, account), partial(_pair_with_orders, shard)]
+    is_left = shard.has(lines.c.order_no)
     for pair in reversed(passes) if are_mostly_new else passes:
         is_left = lines.c.seq.in_(left := pair(is_left))
     space.conn.execute(handed.insert().from_select(["seq"], left))
@@ -130,9 +130,9 @@ def _has_an_id(condition: Callable[[Table], ColumnElement[bool]]) -> ColumnEleme
     return single | (lines.c.more.is_not(None) & exists().where(of_several, condition(aliases)).correlate(*outer))
 
 
-def _pair_with_transactions(share: Share, account: str | None, which: ColumnElement[bool]) -> Select[int]:
+def _pair_with_transactions(shard: Shard, account: str | None, which: ColumnElement[bool]) -> Select[int]:
     """Fill `pairs` with these lines and their known transactions, and select the `seq` of those that have none."""
-    space = share.space
+    space = shard.space
     # No line can have been recorded under a later id, which spares most days any look at the records.
     last_listed = space.conn.scalar(select(func.max(statements.c.last_ledger_id))) or 0
     if space.conn.scalar(
@@ -178,7 +178,7 @@ def _pair_with_transactions(share: Share, account: str | None, which: ColumnElem
         rule.label("rule"),
     )
     compared = space.evaluated_once(
-        found.outerjoin_from(lines, ledger, agree & share.has(ledger.c.order_no)).where(which)
+        found.outerjoin_from(lines, ledger, agree & shard.has(ledger.c.order_no)).where(which)
     )
     # A line gets a row for each transaction that it is like, and their keys must differ.
     ledger_id = case((compared.c.rule.is_(None), -func.coalesce(compared.c.id, 0)), else_=compared.c.id).label("key")
@@ -188,9 +188,9 @@ def _pair_with_transactions(share: Share, account: str | None, which: ColumnElem
     return select(pairs.c.seq).where(_HAS_NO_TRANSACTION)
 
 
-def _pair_with_orders(share: Share, which: ColumnElement[bool]) -> Select[int]:
+def _pair_with_orders(shard: Shard, which: ColumnElement[bool]) -> Select[int]:
     """Fill `fresh` with those of these lines that pay all of an order with no money yet, and select the others."""
-    space, pays, awaits_it = share.space, orders.c.state == State.PENDING.value, AWAITS_ITS_PAYMENT
+    space, pays, awaits_it = shard.space, orders.c.state == State.PENDING.value, AWAITS_ITS_PAYMENT
     if FindingKind.PAID_BUT_PENDING not in space.store.settings.reconcile.cases_instead:
         awaits_it |= IS_PLAINLY_PENDING
     has_history = exists().where(cases.c.order_no == orders.c.order_no) | has_failed_lines(orders.c.order_no)
@@ -198,7 +198,7 @@ def _pair_with_orders(share: Share, which: ColumnElement[bool]) -> Select[int]:
     is_its_order = and_(
         orders.c.order_no == lines.c.order_no,
         # Hide this from the planner. If it expected few such orders, it would hold each line against all of them.
-        func.coalesce(share.has(orders.c.order_no) & awaits_it, false()),
+        func.coalesce(shard.has(orders.c.order_no) & awaits_it, false()),
         (fits & ~(pays & has_history)).self_group().is_(true()),
     )
     row: dict[str, ColumnElement[Any]] = {column.name: column for column in lines.c if column.name in fresh.c}
@@ -211,7 +211,7 @@ def _pair_with_orders(share: Share, which: ColumnElement[bool]) -> Select[int]:
     space.analyze(fresh, "place", "order_id")
     # As conditions of the join, these would be looked up line by line.
     for is_known in (
-        exists().where(ledger.c.order_no == fresh.c.order_no, share.has(ledger.c.order_no)),
+        exists().where(ledger.c.order_no == fresh.c.order_no, shard.has(ledger.c.order_no)),
         exists().where(aliases.c.alias == fresh.c.reference),
         fresh.c.seq.in_(select(leads.c.seq).where(exists().where(aliases.c.alias == leads.c.alias))),
     ):

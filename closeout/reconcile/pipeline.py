@@ -36,7 +36,7 @@ from closeout.reconcile.runs import (
 )
 from closeout.reconcile.selection import choose_subjects, most_at_stake
 from closeout.reconcile.settlements import keep_settlements
-from closeout.reconcile.shares import Shares, in_sample, share_out, twin_of
+from closeout.reconcile.shards import Shards, in_sample, shard_lines, twin_of
 from closeout.reconcile.staging import Staged, stage_files
 from closeout.reconcile.statements import DayTotals, RunFile, begin_import, end_import, recognise, spans_changed_since
 from closeout.reconcile.suspects import Suspects, inconsistent_orders, unlisted_payments
@@ -76,24 +76,24 @@ class Pipeline:
         with ExitStack() as held:
             return self._decide(*self._stage_and_match(held))
 
-    def _decide(self, shares: Shares, coverage: Coverage) -> Run:
+    def _decide(self, shards: Shards, coverage: Coverage) -> Run:
         if self._run.is_overall and not self._run.dry_run:
             end_claimed_findings(self._store, self._run)
         if not self._run.past_brake:
             forget_findings(self._store, self._run.id)
             if self._run.dry_run:
-                self._update(hold_cause=self._reason_to_hold(shares, coverage))
+                self._update(hold_cause=self._reason_to_hold(shards, coverage))
                 return self._finish(Status.DRY_RUN)
             if self._run.decided_by is None:
-                self._update(hold_cause=self._reason_to_hold(shares, coverage))
+                self._update(hold_cause=self._reason_to_hold(shards, coverage))
                 if self._run.hold_cause:
                     brake.apply_brake(self._store, self._run.id)
                     return self._finish(Status.HELD)
                 forget_findings(self._store, self._run.id)
-        self._apply(shares, coverage)
+        self._apply(shards, coverage)
         return self._finish(Status.DONE)
 
-    def _stage_and_match(self, held: ExitStack) -> tuple[Shares, Coverage]:
+    def _stage_and_match(self, held: ExitStack) -> tuple[Shards, Coverage]:
         space = self._space
         space.clear()
         twin = held.enter_context(twin_of(space, self._files))
@@ -109,13 +109,13 @@ class Pipeline:
             unlisted = meanwhile.submit(unlisted_payments, self._store, self._previous, coverage, covers)
             self._update(lines=sum(file.rows for file in self._files), ledger_mark=ledger_mark)
             self._tracker.begin(Step.MATCHING)
-            shares = share_out(space, twin, sample := in_sample(self._files))
-            plain = match_lines(shares, self._run.account, sample)
-            self._slips = look_for_slips(shares, self._account, self._files, plain)
+            shards = shard_lines(space, twin, sample := in_sample(self._files))
+            plain = match_lines(shards, self._run.account, sample)
+            self._slips = look_for_slips(shards, self._account, self._files, plain)
         has_repeats = plain + space.count(work) != staged.lines
         suspects = Suspects(now_ms, inconsistent.result(), unlisted.result(), has_repeats)
-        self._subjects = choose_subjects(shares, self._run, self._previous, coverage, suspects)
-        return shares, coverage
+        self._subjects = choose_subjects(shards, self._run, self._previous, coverage, suspects)
+        return shards, coverage
 
     def _stage(self, twin: Workspace | None) -> Staged:
         space, is_fetched = self._space, self._run.trigger == Trigger.FETCH
@@ -131,13 +131,13 @@ class Pipeline:
             recognise(space.tx, self._account, file)
         return staged
 
-    def _reason_to_hold(self, shares: Shares, coverage: Coverage) -> Refusal | None:
+    def _reason_to_hold(self, shards: Shards, coverage: Coverage) -> Refusal | None:
         """Return why the run must be held, or None.
 
         The comparison is rehearsed for a dry run, and whenever the counts leave a reason to hold possible.
         """
         space, settings, slips = self._space, self._store.settings.reconcile, self._slips
-        most, compared = most_at_stake(shares), None
+        most, compared = most_at_stake(shards), None
         if brake.trips(settings, most, self._run.lines):
             compared = brake.count_compared(space, self._run, self._previous)
         may_trip = compared is not None and brake.trips(settings, most, compared)
@@ -147,14 +147,14 @@ class Pipeline:
         self._update(compared=compared)
         context = self._context(coverage, rehearsal=True)
         self._compare_subjects(context, Step.REHEARSING)
-        rehearse_payments(shares, context)
+        rehearse_payments(shards, context)
         check_fees(space, context)
         if slip := slips.evident or slips.shown_by_rehearsal(space.tx, self._run.id):
             return slip
         count = brake.count_braking(space.tx, self._run.id)
         return brake.too_many(count, compared) if brake.trips(settings, count, compared) else None
 
-    def _apply(self, shares: Shares, coverage: Coverage) -> None:
+    def _apply(self, shards: Shards, coverage: Coverage) -> None:
         """Record the lines, make the fixes and mark the statements as imported."""
         resumed = any(file.statement_id for file in self._files)
         with self._store.write(RECONCILE) as tx:
@@ -162,7 +162,7 @@ class Pipeline:
                 begin_import(tx, self._account, file, self._run.id)
         self._update(past_brake=True)
         context = self._context(coverage, rehearsal=False)
-        poster = BulkPoster(shares, context, resumed=resumed)
+        poster = BulkPoster(shards, context, resumed=resumed)
         self._compare_subjects(context, Step.COMPARING, poster)
         poster.finish(self._tracker.begin(Step.POSTING))
         if poster.hand_over_missed():

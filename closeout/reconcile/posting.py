@@ -13,7 +13,7 @@ from closeout.reconcile.line_records import insert_records, statement_id, widen_
 from closeout.reconcile.matching import send_to_work
 from closeout.reconcile.new_payments import NewPayments
 from closeout.reconcile.runs import RECONCILE
-from closeout.reconcile.shares import Shares
+from closeout.reconcile.shards import Shards
 from closeout.reconcile.workspace import LINES_OF_A_FILE, Workspace, carts, fresh, leads, pairs, subjects, work
 from closeout.statements import Progress
 from closeout.store.tables.ledger import aliases, ledger, records
@@ -33,9 +33,9 @@ class BulkPoster:
     A line whose order or transaction has changed since matching is skipped, and compared in Python afterwards.
     """
 
-    def __init__(self, shares: Shares, context: PassContext, *, resumed: bool) -> None:
-        self._space = shares.space
-        self._posters = shares.map(lambda share: _SharePoster(share.space, context, resumed=resumed))
+    def __init__(self, shards: Shards, context: PassContext, *, resumed: bool) -> None:
+        self._space = shards.space
+        self._posters = shards.map(lambda shard: _ShardPoster(shard.space, context, resumed=resumed))
 
     def alongside(self, chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:
         """Yield the chunks, and post lines in a thread while the caller compares each one.
@@ -58,7 +58,7 @@ class BulkPoster:
                 posting.result()
 
     def finish(self, progress: Progress) -> None:
-        """Post the remaining lines: all shares at once, if the database allows it."""
+        """Post the remaining lines: all shards at once, if the database allows it."""
 
         def report() -> None:
             progress(sum(one.done for one in self._posters), sum(one.total for one in self._posters))
@@ -84,14 +84,14 @@ class BulkPoster:
             space.conn.execute(subjects.insert().from_select(["subject"], select(work.c.subject).distinct()))
         return bool(missed)
 
-    def _post_until(self, over: threading.Event, posters: Sequence["_SharePoster"]) -> None:
+    def _post_until(self, over: threading.Event, posters: Sequence["_ShardPoster"]) -> None:
         while not over.is_set() and self._post_a_step(posters):
             pass
 
-    def _post_a_step(self, posters: Sequence["_SharePoster"]) -> bool:
-        """Post a step of one of these shares, or return False if none is left.
+    def _post_a_step(self, posters: Sequence["_ShardPoster"]) -> bool:
+        """Post a step of one of these shards, or return False if none is left.
 
-        Pending orders go first, since their timers are running. After those the shares are kept level, so that they
+        Pending orders go first, since their timers are running. After those the shards are kept level, so that they
         end together. SQLite takes one after the other instead, and so mostly appends to its indexes.
         """
         is_level = not self._space.has_one_writer
@@ -99,8 +99,8 @@ class BulkPoster:
         return any(next(poster.steps, False) for poster in in_turn)
 
 
-class _SharePoster:
-    """Records one share's lines, a step at a time."""
+class _ShardPoster:
+    """Records one shard's lines, a step at a time."""
 
     def __init__(self, space: Workspace, context: PassContext, *, resumed: bool) -> None:
         self._space, self._context = space, context
@@ -179,11 +179,11 @@ class _SharePoster:
         )
 
 
-def rehearse_payments(shares: Shares, context: PassContext) -> None:
+def rehearse_payments(shards: Shards, context: PassContext) -> None:
     """Store the findings of the pending orders that a `BulkPoster` would make paid, and change nothing else."""
-    for share in shares.each:
-        if paying := _paying_places(share.space):
-            new = NewPayments(share.space, context, has_leads=False)
+    for shard in shards.each:
+        if paying := _paying_places(shard.space):
+            new = NewPayments(shard.space, context, has_leads=False)
             for first in paying[::PAYING_STEP_LINES]:
                 new.rehearse_paying(first, first + PAYING_STEP_LINES - 1)
 

@@ -18,7 +18,7 @@ from closeout.reconcile.coverage import Coverage
 from closeout.reconcile.debits import orders_with_pending_lines
 from closeout.reconcile.matching import gather_work
 from closeout.reconcile.runs import Action, FindingKind, Run
-from closeout.reconcile.shares import Share, Shares
+from closeout.reconcile.shards import Shard, Shards
 from closeout.reconcile.staging import NO_ORDER, StagedLine, as_staged
 from closeout.reconcile.suspects import Suspects
 from closeout.reconcile.workspace import (
@@ -50,41 +50,41 @@ _UNCLAIMED_SUBJECTS = (
 )
 
 
-def choose_subjects(shares: Shares, run: Run, previous: Run | None, coverage: Coverage, suspects: Suspects) -> int:
+def choose_subjects(shards: Shards, run: Run, previous: Run | None, coverage: Coverage, suspects: Suspects) -> int:
     """Fill `subjects`, add their matched lines to `work`, and return how many subjects there are."""
-    space = shares.space
+    space = shards.space
     covered_spans = [(account, *span) for account, listed in coverage.spans.items() for span in listed]
-    shares.map(lambda share: _choose_in_share(share, covered_spans, suspects))
-    shares.gather(subjects)
+    shards.map(lambda shard: _choose_in_shard(shard, covered_spans, suspects))
+    shards.gather(subjects)
     queries = [select(work.c.subject), select(carts.c.member), *_unresolved(run, previous)]
     if len(run.files) > 1:
         queries.append(_sharing_an_id_across_files())
     (others,) = union(*queries).subquery().c
     space.conn.execute(subjects.insert().from_select(["subject"], select(others).except_(select(subjects))))
-    shares.spread(subjects)
-    shares.map(_hand_over_subjects)
-    gather_work(shares)
+    shards.spread(subjects)
+    shards.map(_hand_over_subjects)
+    gather_work(shards)
     space.analyze(work, "subject")
     _refuse_crowded_orders(space)
     _gather_carts(space)
     return space.count(subjects)
 
 
-def _choose_in_share(share: Share, covered_spans: Sequence[tuple[str, int, int]], suspects: Suspects) -> None:
-    space = share.space
+def _choose_in_shard(shard: Shard, covered_spans: Sequence[tuple[str, int, int]], suspects: Suspects) -> None:
+    space = shard.space
     with space.loading():
         copy_rows(space.conn, spans, spans.c.keys(), covered_spans)
     space.analyze(spans)
     queries = (
-        *suspects.left_in(share),
+        *suspects.left_in(shard),
         *_ambiguous(space, has_repeats=suspects.has_repeats),
     )
     space.conn.execute(subjects.insert().from_select(["subject"], union(*queries)))
 
 
-def _hand_over_subjects(share: Share) -> None:
+def _hand_over_subjects(shard: Shard) -> None:
     """Leave all lines of a subject to Python, so that a rehearsal sees exactly what the real pass will."""
-    space = share.space
+    space = shard.space
     space.analyze(subjects, "subject")
     for table, key, owner in ((pairs, pairs.c.ledger_id, ledger), (fresh, fresh.c.order_id, orders)):
         of_a_subject = key.in_(select(owner.c.id).where(owner.c.order_no.in_(select(subjects))))
@@ -95,11 +95,11 @@ def _hand_over_subjects(share: Share) -> None:
             space.conn.execute(table.delete().where(of_a_subject, table.c.seq.in_(select(handed))))
 
 
-def most_at_stake(shares: Shares) -> int:
+def most_at_stake(shards: Shards) -> int:
     """Return how many orders a run could change or open a case for."""
-    space = shares.space
+    space = shards.space
     known = space.count(subjects, orders.c.order_no == subjects.c.subject)
-    return known + space.count(carts, carts.c.member != carts.c.lead) + shares.count(fresh, fresh.c.pays)
+    return known + space.count(carts, carts.c.member != carts.c.lead) + shards.count(fresh, fresh.c.pays)
 
 
 def chunks(space: Workspace, account: str | None) -> Iterator[dict[str, list[StagedLine]]]:

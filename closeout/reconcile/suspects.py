@@ -27,7 +27,7 @@ from closeout.movements import Kind
 from closeout.orders.transition import DEADLINE
 from closeout.reconcile.coverage import NO_ACCOUNT, Coverage, Span
 from closeout.reconcile.runs import Run
-from closeout.reconcile.shares import Share
+from closeout.reconcile.shards import Shard
 from closeout.reconcile.workspace import (
     fresh,
     pairs,
@@ -53,10 +53,10 @@ class Suspects(NamedTuple):
     payments: ColumnElement[bool]  # from `unlisted_payments`
     has_repeats: bool  # some line is like several transactions
 
-    def left_in(self, share: Share) -> Iterator[Select[Any]]:
-        """Yield queries for the share's suspects that its matched lines do not clear. `spans` must be filled."""
-        yield _still_inconsistent(self.now_ms, self.orders & share.has(orders.c.order_no))
-        yield _still_unlisted(self.payments & share.has(ledger.c.order_no))
+    def left_in(self, shard: Shard) -> Iterator[Select[Any]]:
+        """Yield queries for the shard's suspects that its matched lines do not clear. `spans` must be filled."""
+        yield _still_inconsistent(self.now_ms, self.orders & shard.has(orders.c.order_no))
+        yield _still_unlisted(self.payments & shard.has(ledger.c.order_no))
 
 
 def inconsistent_orders(store: Store, now_ms: int) -> ColumnElement[bool]:

@@ -99,7 +99,7 @@ fresh = _temporary(
     Column("order_account", Name),
     stored_by=("place",),
 )
-# The lines that a share leaves to Python, on their way to `work`.
+# The lines that a shard leaves to Python, on their way to `work`.
 handed = _temporary("handed", Column("seq", BigInteger))
 # The orders that are compared in Python, and all their lines.
 subjects = _temporary("subjects", Column("subject", Name))

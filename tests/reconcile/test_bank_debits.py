@@ -53,7 +53,7 @@ def test_a_debit_lists_the_refund_that_was_recorded_however_often_it_is_given(so
     assert (sold.order("1001").refunded_minor, sold.count("ledger")) == (400, 2)
 
 
-def test_a_debit_lists_its_refund_in_either_share(books, two_shares):
+def test_a_debit_lists_its_refund_in_either_shard(books, two_shards):
     for order_no in ("1001", "1002", "1003"):
         give(books, transfer(books.place(order_no)))
         books.refund(order_no, 400, f"R-{order_no}", at=march(1))

@@ -48,13 +48,13 @@ def test_a_held_run_shows_what_it_would_do_and_keeps_those_orders_from_timing_ou
     assert states(books) == ["pending"] * 3
 
 
-def test_the_brake_counts_the_orders_of_both_shares(books, statement, two_shares):
+def test_the_brake_counts_the_orders_of_both_shards(books, statement, two_shards):
     run = books.reconcile(statement)
     assert (run.status, run.fixes, states(books)) == ("held", 3, ["pending"] * 3)
     assert [books.order(no).braked_by for no in books.found(run)] == [run.id] * 3
 
 
-def test_lines_that_another_account_lists_are_counted_in_both_shares(make_books, two_shares):
+def test_lines_that_another_account_lists_are_counted_in_both_shards(make_books, two_shards):
     books = make_books(accounts={"other": {}})
     listed = [paid(no) for no in books.place_many(4, state=State.PAID, created_at=march(1))]
     books.reconcile(*listed)

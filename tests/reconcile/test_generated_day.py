@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from closeout.reconcile import posting, selection, shares
+from closeout.reconcile import posting, selection, shards
 from closeout.store.tables.orders import State
 from tests.support.books import march, paid, refunded
 
@@ -83,7 +83,7 @@ def test_exactly_the_planted_mismatches_are_found(books, clock, monkeypatch, see
     chance = random.Random(seed)
     monkeypatch.setattr(selection, "CHUNK_ORDERS", chance.randrange(7, 30))
     monkeypatch.setattr(posting, "STEP_LINES", chance.randrange(3, 30))
-    monkeypatch.setattr(shares, "SHARE_FROM_BYTES", 1 if seed % 2 else 2**30)
+    monkeypatch.setattr(shards, "SHARD_FROM_BYTES", 1 if seed % 2 else 2**30)
     planted, lines = {}, []
     for number, (finding, story) in enumerate(STORIES + chance.choices(STORIES, k=ORDERS - len(STORIES))):
         order_no = f"{chance.choice(FIRST_LETTERS)}{chance.randrange(1000)}-{number}"

@@ -120,8 +120,8 @@ def test_it_does_not_matter_whether_orders_or_transactions_are_matched_first(boo
     assert (run.matched, books.count("ledger"), books.count("ledger_records")) == (2, 7, 10)
 
 
-def test_the_pending_orders_of_both_shares_are_made_paid_before_other_lines_are_recorded(
-    books, monkeypatch, two_shares
+def test_the_pending_orders_of_both_shards_are_made_paid_before_other_lines_are_recorded(
+    books, monkeypatch, two_shards
 ):
     monkeypatch.setattr(posting, "NEW_STEP_LINES", 1)
     monkeypatch.setattr(posting.BulkPoster, "finish", lambda self, _: self._post_until(Event(), self._posters))
@@ -208,7 +208,7 @@ def test_an_order_that_is_cancelled_during_the_run_is_not_made_paid(books):
     assert books.case_kinds() == ["refund_due"]
 
 
-def test_lines_that_two_connections_share_are_each_recorded_once(books, monkeypatch, two_shares):
+def test_lines_that_two_connections_divide_are_each_recorded_once(books, monkeypatch, two_shards):
     for name in ("STEP_LINES", "NEW_STEP_LINES", "PAYING_STEP_LINES"):
         monkeypatch.setattr(posting, name, 2)
     monkeypatch.setattr(posting.BulkPoster, "alongside", lambda self, chunks: chunks)

@@ -44,7 +44,7 @@ def simulate(make_world, clock, seed, steps=STEPS):
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
 def test_the_invariants_hold_whatever_happens(make_world, clock, request, seed):
     if seed % 2:
-        request.getfixturevalue("two_shares")
+        request.getfixturevalue("two_shards")
     actions = {row.action for row in simulate(make_world, clock, seed).world.audit()}
     assert {"order.closed", "order.paid", "case.opened", "timer.fired"} <= actions
 
