@@ -165,11 +165,11 @@ def look_for_slips(shards: Shards, account: str, files: Sequence[RunFile], plain
     causes += lost_lines(space, account, files)
     causes += [
         *_refunds_too_large(space, lines),
-        *_listed_for_another_account(shards, account, lines, in_sample(files)),
+        *_recorded_elsewhere(shards, account, lines, in_sample(files)),
     ]
     if 2 * left_over <= lines:
         return Slips(next(iter(causes), None), lines=lines)
-    causes += _slips_in_most_lines(space, account, lines)
+    causes += _slips_in_most_lines(space, lines)
     is_first_payment = (orders.c.state == State.PENDING.value) & (orders.c.amount_minor == work.c.amount_minor)
     return Slips(next(iter(causes), None), _count(space, ~is_first_payment) >= FEWEST_TROUBLED, lines)
 
@@ -193,49 +193,52 @@ def _refunds_too_large(space: Workspace, payments: int) -> Iterator[Refusal]:
         )
 
 
-def _listed_for_another_account(
-    shards: Shards, account: str, lines: int, sample: ColumnElement[bool]
-) -> Iterator[Refusal]:
-    """Yield a slip if most lines match transactions that another account's statements list."""
-
-    def listed_elsewhere(ids: Select[int]) -> Counter[str]:
-        query = select(statements.c.account, func.count(records.c.transaction_id.distinct()))
-        query = query.join_from(records, statements, statements.c.id == records.c.statement_id)
-        query = query.where(records.c.transaction_id.in_(ids), statements.c.account != account)
-        found = shards.map(lambda shard: shard.space.conn.execute(query.group_by(statements.c.account)).all())
-        return sum((Counter({other: count}) for rows in found for other, count in rows), Counter[str]())
-
-    paired, sampled = select(pairs.c.ledger_id), select(staged_lines.c.order_no).where(sample)
-    # Look at a sample first, so that a large file which is given rightly is not joined whole.
-    if listed_elsewhere(select(ledger.c.id).where(ledger.c.order_no.in_(sampled))):
-        for other, count in listed_elsewhere(paired).most_common(1):
-            if count >= FEWEST_ALIKE and 2 * count > lines:
-                yield _recorded_elsewhere(min(count, lines), lines, other, account)
-
-
-def _recorded_elsewhere(count: int, lines: int, other: str, account: str) -> Refusal:
-    return Refusal(
-        "recorded_elsewhere",
-        "%(count)s of its %(lines)s payments are recorded already, for the account %(other)s."
-        " The file was given for %(account)s.",
-        count=count,
-        lines=lines,
-        other=other,
-        account=account,
+def _recorded_elsewhere(shards: Shards, account: str, lines: int, sample: ColumnElement[bool]) -> Iterator[Refusal]:
+    """Yield a slip if most lines are money that was reported for another account, or that its statements list."""
+    listing = select(func.min(statements.c.account)).join_from(
+        records, statements, statements.c.id == records.c.statement_id
     )
+    listing = listing.where(records.c.transaction_id == ledger.c.id, statements.c.account != account).correlate(ledger)
+    other = func.coalesce(func.nullif(ledger.c.account, account), listing.scalar_subquery()).label("other")
+    # Look at a sample first, so that a large file which is given rightly is not joined whole.
+    sampled = ledger.c.order_no.in_(select(staged_lines.c.order_no).where(sample))
+    if not shards.space.conn.scalar(select(func.count(other)).where(sampled)):
+        return
+
+    def count_in(space: Workspace, found: Select[int, str]) -> Counter[str]:
+        seq, name = space.evaluated_once(found).c
+        query = select(name, func.count(seq.distinct())).where(name.is_not(None)).group_by(name)
+        return Counter({name: count for name, count in space.conn.execute(query)})  # noqa: C416
+
+    paired = select(pairs.c.seq, other).join_from(pairs, ledger, ledger.c.id == pairs.c.ledger_id)
+    is_alike = (ledger.c.order_no == work.c.subject) & (ledger.c.amount_minor == work.c.amount_minor)
+    left_over = select(work.c.seq, func.nullif(ledger.c.account, account)).join_from(work, ledger, is_alike)
+    left_over = left_over.where(ledger.c.kind == work.c.kind, work.c.kind == Kind.PAYMENT.value)
+    counts = sum(shards.map(lambda shard: count_in(shard.space, paired)), count_in(shards.space, left_over))
+    if (count := min(counts.total(), lines)) >= FEWEST_ALIKE and 2 * count > lines:
+        yield Refusal(
+            "recorded_elsewhere",
+            "%(count)s of its %(lines)s payments are recorded already, for the account %(other)s."
+            " The file was given for %(account)s.",
+            count=count,
+            lines=lines,
+            other=counts.most_common(1)[0][0],
+            account=account,
+        )
 
 
 def _of_another_account(tx: Tx, account: str, file: RunFile) -> Iterator[Refusal]:
     imported = select(statements.c.account, statements.c.format).where(statements.c.imported_at.is_not(None)).limit(1)
-    if file.rows and (
-        other := tx.conn.scalar(imported.where(statements.c.sha256 == file.sha256, statements.c.account != account))
-    ):
+    same_file = imported.where(statements.c.sha256 == file.sha256, statements.c.account != account)
+    for other, _, statement_id in tx.conn.execute(same_file.add_columns(statements.c.id)).all() if file.rows else ():
         yield Refusal(
             "imported_elsewhere",
-            "%(file)s has been imported for the account %(other)s, and is now given for %(account)s.",
+            "%(file)s has been imported for the account %(other)s, and is now given for %(account)s."
+            " If it was wrong the first time, withdraw statement %(statement)s first.",
             file=file.name,
             other=other,
             account=account,
+            statement=statement_id,
         )
     if file.format not in _PROVIDERS:
         return
@@ -266,7 +269,7 @@ def _of_another_account(tx: Tx, account: str, file: RunFile) -> Iterator[Refusal
         )
 
 
-def _slips_in_most_lines(space: Workspace, account: str, lines: int) -> Iterator[Refusal]:
+def _slips_in_most_lines(space: Workspace, lines: int) -> Iterator[Refusal]:
     def is_most(count: int) -> bool:
         return count >= FEWEST_ALIKE and 2 * count > lines
 
@@ -304,14 +307,6 @@ def _slips_in_most_lines(space: Workspace, account: str, lines: int) -> Iterator
             listed=listed,
             priced=priced,
         )
-    is_alike = (ledger.c.order_no == work.c.subject) & (ledger.c.amount_minor == work.c.amount_minor)
-    elsewhere = select(func.count(work.c.seq.distinct()), ledger.c.account).join_from(work, ledger, is_alike)
-    elsewhere = elsewhere.where(
-        ledger.c.kind == work.c.kind, work.c.kind == Kind.PAYMENT.value, ledger.c.account != account
-    )
-    accounts = space.conn.execute(elsewhere.group_by(ledger.c.account)).all()
-    if is_most(count := min(sum(row[0] for row in accounts), lines)):
-        yield _recorded_elsewhere(count, lines, max(accounts, key=lambda row: row[0])[1], account)
 
 
 def _is_times(larger: ColumnElement[int], factor: int, smaller: ColumnElement[int]) -> ColumnElement[bool]:

@@ -10,6 +10,7 @@ from closeout.money import MAX_MINOR
 from tests.support.books import march, paid, refunded
 from webapp.api import runs as schemas
 from webapp.cli import main
+from webapp.cli.statement import money_text
 
 
 @pytest.fixture
@@ -142,3 +143,8 @@ def test_the_openapi_schemas_name_every_field_of_a_run(books, mixed_file):
         (schemas.Finding, run["findings"][0]),
     ):
         assert set(schema.model_fields) == set(given)
+
+
+def test_a_part_of_a_files_money_that_is_negative_is_subtracted():
+    money = {"CNY": {"total_minor": 700, "matched_minor": 1000, "waiting_minor": -300}}
+    assert list(money_text(money)) == ["7.00 CNY = 10.00 matched - 3.00 waiting"]

@@ -109,7 +109,9 @@ def money_text(money: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
             for part, label in labels.MONEY_PARTS.items()
             if sums.get(part)
         ]
-        yield f"{format_money(sums['total_minor'], currency)} = {' + '.join(parts)}".removesuffix(" = ")
+        yield f"{format_money(sums['total_minor'], currency)} = {' + '.join(parts)}".replace("+ -", "- ").removesuffix(
+            " = "
+        )
 
 
 def _statement_text(one: ImportedStatement) -> Iterator[str]:

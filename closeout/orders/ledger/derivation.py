@@ -35,7 +35,7 @@ def derive(records: Iterable[Record], earlier: Earlier) -> list[Transaction]:
     payment_ids = {one for payment in payments for one in payment.ids}
     if reversals := [record for record in others if record.is_reversal]:
         paid_by |= follow_credits(match(reversals, payment_ids), payments)
-    found = {kind: match(by_kind[kind], payment_ids) if by_kind[kind] else [] for kind in Kind}
+    found = {kind: match(by_kind[kind], payment_ids, paid_by) if by_kind[kind] else [] for kind in Kind}
     for of_one_payment in _by_payment(totals):
         found[Kind.REFUND] += _refunds_beyond(of_one_payment, found[Kind.REFUND])
     for reversal, reversed_kind in _REVERSES.items():

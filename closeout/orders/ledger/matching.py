@@ -4,7 +4,7 @@ docs/ledger.md states the rules. Each step of `match` joins records that the ear
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import starmap
 
@@ -25,9 +25,12 @@ SAME_TIME = timedelta(days=3)  # how far apart two routes' times for one transfe
 _NEIGHBOURS = 24  # each record is compared with at most this many similar ones that follow it in time
 
 Fits = Callable[[Transaction, Transaction], bool]
+PaidBy = Mapping[Record, Transaction | None]  # the payment that a record takes money from, where that is known
 
 
-def match(records: Sequence[Record], payment_ids: Collection[str] = ()) -> list[Transaction]:
+def match(
+    records: Sequence[Record], payment_ids: Collection[str] = (), paid_by: PaidBy | None = None
+) -> list[Transaction]:
     """Group itemised records of one kind into transactions.
 
     Many refund lines carry their payment's id in place of their own, so lines are never joined by one of `payment_ids`.
@@ -38,7 +41,7 @@ def match(records: Sequence[Record], payment_ids: Collection[str] = ()) -> list[
     matcher = _Matcher(records, payment_ids)
     matcher.join_pinned()
     matcher.join_by_id()
-    matcher.join_files()
+    matcher.join_files(paid_by or {})
     matcher.join_across_orders()
     matcher.join_by_values()
     matcher.join_shares_by_values()
@@ -82,8 +85,14 @@ class _Matcher:
                 self._join_repeated_lines(one, alike)
                 self._pair_up(alike, MatchedBy.ID, fits)
 
-    def join_files(self) -> None:
+    def join_files(self, paid_by: PaidBy) -> None:
         """Join the lines that two files of one account give for the same money."""
+
+        def are_listed_alike(one: Transaction, other: Transaction) -> bool:
+            ours, theirs = ({paid_by.get(line) for line in side.records} - {None} for side in (one, other))
+            are_related = bool(ours & theirs) if ours and theirs else _tell_whose(one, other)
+            return are_related and _listed_at_the_same_moment(one, other)
+
         lines = [record for record in self._records if record.origin]
         for alike in _grouped(lines, _place_in_file):
             self._pair_up(alike, MatchedBy.FILE, lambda *_: True)
@@ -93,7 +102,7 @@ class _Matcher:
             self._pair_up(alike, MatchedBy.FILE, _by_their_lines(_say_the_same))
         for about in (lambda line: line.subject, lambda line: line.order_no):  # a person may have linked one of them
             for alike in _grouped(lines, lambda one, about=about: (about(one), *_money(one), one.account)):  # type: ignore[misc]
-                self._pair_up(alike, MatchedBy.FILE, _listed_at_the_same_moment)
+                self._pair_up(alike, MatchedBy.FILE, are_listed_alike)
         for alike in transfers:
             self._pair_up(alike, MatchedBy.FILE, _listed_at_the_same_moment)
             self._pair_up(alike, MatchedBy.FILE, _by_their_lines(are_listed_twice))
@@ -287,6 +296,17 @@ def _by_their_lines(agree: Callable[[Record, Record], bool]) -> Fits:
 
 def _listed_at_the_same_moment(one: Transaction, other: Transaction) -> bool:
     return _by_their_lines(lambda line, twin: at_the_same_moment(line, twin) and _texts_agree(line, twin))(one, other)
+
+
+def _tell_whose(one: Transaction, other: Transaction) -> bool:
+    """Return whether two files' lines have more in common than an amount and a time, which strangers may share."""
+
+    def agree(line: Record, twin: Record) -> bool:
+        is_named = (line.subject and line.subject == twin.subject) or (line.order_no and line.order_no == twin.order_no)
+        return bool(is_named or line.text or twin.text or line.payer)  # `_texts_agree` judges a bank's lines
+
+    share_an_id = not (one.ids | one.related_ids).isdisjoint(other.ids | other.related_ids)
+    return share_an_id or any(agree(line, twin) for line in one.records for twin in other.records)
 
 
 def _texts_agree(line: Record, twin: Record) -> bool:

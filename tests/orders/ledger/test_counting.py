@@ -58,6 +58,45 @@ def test_lines_of_two_files_that_are_seconds_apart_are_two_payments(desk):
     assert desk.owed() == [("duplicate_payment", 1000)]
 
 
+@pytest.mark.parametrize("in_one_run", [True, False])
+@pytest.mark.parametrize("owners", [("A1", "A2"), ("A1", "A1"), (None, None)])
+@pytest.mark.parametrize("are_named", [True, False])
+def test_alike_refunds_of_two_payments_in_two_files_both_count(desk, in_one_run, owners, are_named):
+    desk.place("A1"), desk.place("A2")
+    payments = [paid(no or "", id=f"P{n}", at=march(1, n)) for n, no in enumerate(owners)]
+    refunds = [refunded((are_named and no) or "", 100, f"P{n}") for n, no in enumerate(owners)]
+    files = [desk.file(payments[0], refunds[0]), desk.file(*payments, refunds[1])]
+
+    for given in [files] if in_one_run else ([file] for file in files):
+        desk.reconcile(*given)
+
+    assert desk.count("ledger") == 4
+    assert [desk.order(no).refunded_minor for no in ("A1", "A2")] == [100 * owners.count(no) for no in ("A1", "A2")]
+
+
+def test_alike_payments_of_two_files_that_name_no_order_are_two(desk):
+    desk.reconcile(*(desk.file(paid("", id=f"P{n}")) for n in range(2)))
+    assert desk.owed() == [("unknown_order", 1000)] * 2
+
+
+@pytest.mark.parametrize("in_one_run", [True, False])
+def test_a_refund_of_a_payment_with_no_order_counts_once_in_two_files(desk, in_one_run):
+    listed = [paid("", id="P"), refunded("", 100, "P")]
+    files = [desk.file(*listed), desk.file(*reversed(listed))]
+
+    for given in [files] if in_one_run else ([file] for file in files):
+        desk.reconcile(*given)
+
+    assert (desk.count("ledger"), desk.owed()) == (2, [("unknown_order", 900)])
+
+
+def test_a_refund_that_carries_its_payments_id_counts_once_in_an_export_with_other_ids(desk):
+    desk.place()
+    for payment_id in ("P", "Q"):
+        desk.reconcile(paid("A1", id=payment_id), refunded("", 100, payment_id))
+    assert (desk.order().paid_minor, desk.order().refunded_minor, desk.owed()) == (1000, 100, [])
+
+
 def test_a_file_that_leaves_the_seconds_out_lists_the_same_payment(desk):
     desk.place()
     for n, seconds in enumerate((35, 0)):

@@ -139,3 +139,23 @@ def test_the_same_lines_in_other_bytes_are_held_for_another_account(shop):
     assert_matches(shop, lambda: shop.give(shop.export()))
     reordered = shop.export("again.csv", shop.numbers[::-1])
     assert_held(shop, lambda: shop.give(reordered, account="default"), "recorded_elsewhere")
+
+
+@pytest.mark.parametrize("under_its_ids", [0, 3, 6], ids=["the shop's ids", "both", "the gateway's ids"])
+def test_payments_that_the_shop_reported_for_another_account_hold_the_file(make_world, tmp_path, under_its_ids):
+    desk = Shop(make_world(accounts={"gateway": {}, "other": {}}), tmp_path)
+    numbers = desk.place_many(10)
+    for n, no in enumerate(numbers[:6]):
+        desk.pay(no, id=f"P-{no}" if n < under_its_ids else f"own-{no}", at=march(1), account="gateway")
+    path = desk.file(*map(paid, numbers))
+
+    run = assert_held(desk, lambda: desk.reconcile(path, account="other"), "recorded_elsewhere")
+
+    assert "6 of its 10 payments are recorded already, for the account gateway" in str(run.hold_cause)
+    assert desk.reconcile(path, account="gateway").status == "done"
+
+
+def test_a_file_that_was_imported_for_the_wrong_account_says_what_to_withdraw(shop):
+    statement_id = shop.give(shop.export(), account="default").files[0]["statement_id"]
+    run = assert_held(shop, lambda: shop.give(shop.export()), "imported_elsewhere")
+    assert f"withdraw statement {statement_id}" in str(run.hold_cause)
