@@ -4,7 +4,7 @@ docs/ledger.md states the rules. Each step of `match` joins records that the ear
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from datetime import datetime, timedelta
 from itertools import starmap
 
@@ -89,9 +89,9 @@ class _Matcher:
         """Join the lines that two files of one account give for the same money."""
 
         def are_listed_alike(one: Transaction, other: Transaction) -> bool:
-            ours, theirs = ({paid_by.get(line) for line in side.records} - {None} for side in (one, other))
-            are_related = bool(ours & theirs) if ours and theirs else _tell_whose(one, other)
-            return are_related and _listed_at_the_same_moment(one, other)
+            payments = [{paid_by.get(line) for line in side.records} - {None} for side in (one, other)]
+            are_strangers = _differ(*payments) or _differ(*map(self._orders_told, (one, other)))
+            return not are_strangers and _listed_at_the_same_moment(one, other)
 
         lines = [record for record in self._records if record.origin]
         for alike in _grouped(lines, _place_in_file):
@@ -106,6 +106,16 @@ class _Matcher:
         for alike in transfers:
             self._pair_up(alike, MatchedBy.FILE, _listed_at_the_same_moment)
             self._pair_up(alike, MatchedBy.FILE, _by_their_lines(are_listed_twice))
+
+    def _orders_told(self, found: Transaction) -> set[str]:
+        """Return the orders that a transaction's lines name or, if they name none, that their ids lead to."""
+        named = {share.order_no for record in found.records for share in record.naming.orders}
+        if named or any(record.order_no for record in found.records):
+            return named
+        holders = (
+            other for one in found.ids if not one.startswith(DERIVED_PREFIX) for other in self._by_id.get(one, ())
+        )
+        return {share.order_no for other in holders for share in other.naming.orders}
 
     @staticmethod
     def _alike_transfers(lines: Sequence[Record]) -> list[list[Record]]:
@@ -262,6 +272,11 @@ def _grouped(records: Iterable[Record], key: Callable[[Record], Hashable]) -> It
     return (group for group in groups.values() if len(group) > 1)
 
 
+def _differ(ours: Set[object], theirs: Set[object]) -> bool:
+    """Return whether both sets say something, and have nothing in common."""
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
+
+
 def _money(record: Record) -> tuple[int, str]:
     return record.amount_minor, record.currency
 
@@ -296,17 +311,6 @@ def _by_their_lines(agree: Callable[[Record, Record], bool]) -> Fits:
 
 def _listed_at_the_same_moment(one: Transaction, other: Transaction) -> bool:
     return _by_their_lines(lambda line, twin: at_the_same_moment(line, twin) and _texts_agree(line, twin))(one, other)
-
-
-def _tell_whose(one: Transaction, other: Transaction) -> bool:
-    """Return whether two files' lines have more in common than an amount and a time, which strangers may share."""
-
-    def agree(line: Record, twin: Record) -> bool:
-        is_named = (line.subject and line.subject == twin.subject) or (line.order_no and line.order_no == twin.order_no)
-        return bool(is_named or line.text or twin.text or line.payer)  # `_texts_agree` judges a bank's lines
-
-    share_an_id = not (one.ids | one.related_ids).isdisjoint(other.ids | other.related_ids)
-    return share_an_id or any(agree(line, twin) for line in one.records for twin in other.records)
 
 
 def _texts_agree(line: Record, twin: Record) -> bool:

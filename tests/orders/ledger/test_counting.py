@@ -74,9 +74,22 @@ def test_alike_refunds_of_two_payments_in_two_files_both_count(desk, in_one_run,
     assert [desk.order(no).refunded_minor for no in ("A1", "A2")] == [100 * owners.count(no) for no in ("A1", "A2")]
 
 
-def test_alike_payments_of_two_files_that_name_no_order_are_two(desk):
-    desk.reconcile(*(desk.file(paid("", id=f"P{n}")) for n in range(2)))
-    assert desk.owed() == [("unknown_order", 1000)] * 2
+def test_a_payment_with_no_order_counts_once_in_an_export_with_other_ids(desk):
+    for payment_id in ("P", "Q"):
+        desk.reconcile(paid("", id=payment_id))
+    assert desk.owed() == [("unknown_order", 1000)]
+
+
+@pytest.mark.parametrize("in_one_run", [True, False])
+def test_alike_lines_of_two_files_whose_ids_lead_to_two_orders_list_a_payment_each(desk, in_one_run):
+    for order_no in ("A1", "A2"):
+        desk.pay(desk.place(order_no), id=f"P-{order_no}", at=march(1))
+    files = [desk.file(paid("", id=f"P-{order_no}")) for order_no in ("A1", "A2")]
+
+    runs = [desk.reconcile(*given) for given in ([files] if in_one_run else ([file] for file in files))]
+
+    assert (desk.found(runs[-1]), desk.count("ledger")) == ({}, 2)
+    assert [desk.order(order_no).paid_minor for order_no in ("A1", "A2")] == [1000, 1000]
 
 
 @pytest.mark.parametrize("in_one_run", [True, False])
