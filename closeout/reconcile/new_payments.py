@@ -64,7 +64,7 @@ class NewPayments:
 
     def record(self, first: int, last: int, count: int) -> list[int]:
         """Record payments of orders that count as paid already."""
-        with self._space.writing(RECONCILE) as tx:
+        with self._space.writing(RECONCILE, may_be_redone=True) as tx:
             counted, skipped = self._claim(tx, _COUNT, first, last, count)
             if counted:
                 widen_ranges(tx, self._context, *self._add_transactions(tx, first, last))

@@ -157,7 +157,7 @@ class _ShardPoster:
         insert = insert_records(
             self._context, theirs, pairs, arrival=_LAST, rule=pairs.c.rule, reference=pairs.c.reference
         )
-        with self._space.writing(RECONCILE) as tx:
+        with self._space.writing(RECONCILE, may_be_redone=True) as tx:
             recorded: ColumnElement[bool] = in_step
             skipped: list[int] = []
             if conn.execute(insert.execution_options(preserve_rowcount=True), {"now": tx.now_ms}).rowcount < count:

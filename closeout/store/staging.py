@@ -32,6 +32,7 @@ from closeout.store.transaction import Actor, Tx
 _TURN_LOCK = 0x436C6F735265
 _POLL_SECONDS = 0.1
 _STRETCH_ROWS, _LAPS = 100_000, 8
+_BEGIN, _WITHOUT_SYNC = "BEGIN; SET LOCAL enable_seqscan = off", "; SET LOCAL synchronous_commit = off"
 _SESSION = {
     # The server must notice a host that was cut off, or its turn would last for hours.
     "postgresql": "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;"
@@ -139,12 +140,16 @@ class Staging:
                 target.write(block)
 
     @contextmanager
-    def writing(self, actor: Actor) -> Iterator[Tx]:
-        """One short transaction that writes real tables from staging. An exception rolls it back."""
+    def writing(self, actor: Actor, *, may_be_redone: bool = False) -> Iterator[Tx]:
+        """One short transaction that writes real tables from staging. An exception rolls it back.
+
+        If it `may_be_redone` after a crash, and tells the shop nothing, PostgreSQL does not wait for the disk. Any
+        later commit that does wait makes it durable too.
+        """
         database = self.store.database
         is_sqlite = isinstance(database, Sqlite)
         with database.turn_to_write() if isinstance(database, Sqlite) else nullcontext():
-            self.conn.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else "BEGIN; SET LOCAL enable_seqscan = off")
+            self.conn.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else _BEGIN + _WITHOUT_SYNC * may_be_redone)
             try:
                 yield replace(self.tx, actor=actor)
             except BaseException:

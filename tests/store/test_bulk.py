@@ -71,3 +71,12 @@ def test_ids_are_drawn_as_one_range_after_those_in_use(world):
     world.pay(world.place("A1"))
     with world.store.write(SHOP) as tx:
         assert next_id_ranges(tx.conn, ledger, 3) == [range(2, 5)]
+
+
+@pytest.mark.parametrize("database", ["postgresql"])
+def test_only_a_step_that_may_be_redone_commits_without_waiting_for_the_disk(space):
+    waits = []
+    for may_be_redone in (True, False):
+        with space.writing(SHOP, may_be_redone=may_be_redone) as tx:
+            waits.append(tx.conn.exec_driver_sql("SHOW synchronous_commit").scalar())
+    assert waits == ["off", "on"]
