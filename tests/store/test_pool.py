@@ -112,9 +112,11 @@ def test_a_server_that_stays_full_is_named_as_the_cause(limited_store, monkeypat
 
 @pytest.mark.slow
 def test_on_a_server_with_20_connections_no_call_fails_and_a_reconciliation_runs(home):
+    # On a busy machine the run may find hundreds of these orders just overdue, which would hold it.
+    no_brake = "[reconcile]\nbrake_orders = 10000"
     with (
         PostgresServer(options=["max_connections=20"]) as server,
-        Installation(home, database_url=server.url()) as shop,
+        Installation(home, toml=no_brake, database_url=server.url()) as shop,
         ExitStack() as other_clients,
         ThreadPoolExecutor(16) as clients,
     ):
