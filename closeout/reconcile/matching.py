@@ -37,7 +37,6 @@ from closeout.reconcile.runs import FindingKind
 from closeout.reconcile.shards import Shard, Shards
 from closeout.reconcile.staging import NO_ORDER, WorkRow, as_staged
 from closeout.reconcile.workspace import Workspace, carts, fresh, handed, leads, lines, owners, pairs, work
-from closeout.store.bulk import copy_rows
 from closeout.store.sql import among
 from closeout.store.tables.cases import cases
 from closeout.store.tables.ledger import NO_STATEMENT, aliases, ledger, records
@@ -84,8 +83,7 @@ def list_ids(space: Workspace) -> None:
         for seq, reference, more in rows:
             further, related, *_ = json.loads(more)
             listed += [(seq, one, one not in related) for one in (reference, *further, *related)]
-        with space.loading():
-            copy_rows(space.conn, leads, leads.c.keys(), listed)
+        space.load(leads, listed)
         after = rows[-1].seq
 
 
@@ -227,8 +225,7 @@ def _place_strays(space: Workspace, account: str | None) -> None:
         found = [(row, numbers) for row, numbers in zip(rows, concerned, strict=True) if numbers]
         _place(space, {row.seq: numbers[0] for row, numbers in found if numbers[0] != row.subject})
         if together := [(order_no, min(numbers)) for _, numbers in found if len(numbers) > 1 for order_no in numbers]:
-            with space.loading():
-                copy_rows(space.conn, carts, carts.c.keys(), together)
+            space.load(carts, together)
     space.analyze(carts, "member")
     if space.conn.scalar(select(exists().where(work.c.subject.is_(None)))):
         _place_by_other_lines(space)

@@ -33,7 +33,6 @@ from closeout.reconcile.workspace import (
     subjects,
     work,
 )
-from closeout.store.bulk import copy_rows
 from closeout.store.sql import among
 from closeout.store.tables.cases import cases
 from closeout.store.tables.ledger import ledger
@@ -72,8 +71,7 @@ def choose_subjects(shards: Shards, run: Run, previous: Run | None, coverage: Co
 
 def _choose_in_shard(shard: Shard, covered_spans: Sequence[tuple[str, int, int]], suspects: Suspects) -> None:
     space = shard.space
-    with space.loading():
-        copy_rows(space.conn, spans, spans.c.keys(), covered_spans)
+    space.load(spans, covered_spans)
     space.analyze(spans)
     queries = (
         *suspects.left_in(shard),

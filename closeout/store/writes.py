@@ -37,12 +37,12 @@ def delete_batch(conn: Connection, key: ColumnElement[Any], *conditions: ColumnE
 
 def insert_new(conn: Connection, table: Table, rows: Sequence[Values]) -> Sequence[AnyRow]:
     """Insert the rows that repeat no unique key, and return those."""
-    return conn.execute(_insert(conn, table).on_conflict_do_nothing().returning(table), rows).all() if rows else []
+    return conn.execute(inserting_new(conn, table).returning(table), rows).all() if rows else []
 
 
 def insert_new_from(conn: Connection, table: Table, query: Select[*tuple[Any, ...]]) -> None:
     """Insert those of a query's rows that repeat no unique key. The query selects each of the table's columns."""
-    conn.execute(_insert(conn, table).from_select(table.c.keys(), query).on_conflict_do_nothing())
+    conn.execute(inserting_new(conn, table).from_select(table.c.keys(), query))
 
 
 def inserting_new(conn: Connection, table: Table) -> Insert:
